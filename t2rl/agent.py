@@ -1,0 +1,73 @@
+"""The interface between an algorithm and the run that drives it."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+
+from t2rl.errors import UsageError
+from t2rl.evaluation import Metrics
+from t2rl.hparams import HParamGroup
+
+
+class Policy(torch.nn.Module):
+    """What training produces and `t2rl.load` returns. Its state holds all that acting needs."""
+
+    def warm_start(self, state: Mapping[str, Any]) -> None:
+        """Takes its first weights from another run's policy, or from a saved state dict."""
+        try:
+            self.load_state_dict(state)
+        except RuntimeError as error:
+            raise UsageError(f"The weights to start from do not fit this model. {error}") from error
+
+
+class Agent(abc.ABC):
+    """One algorithm. The run owns the loop; the agent owns one turn of it.
+
+    Attributes:
+        hparam_groups: The hyperparameters that the agent reads.
+        step_unit: What `train_steps` counts.
+        step: How many of those are done.
+    """
+
+    hparam_groups: ClassVar[tuple[type[HParamGroup], ...]] = ()
+    step_unit: ClassVar[str] = "steps"
+
+    step = 0
+
+    @classmethod
+    @abc.abstractmethod
+    def check_fit(cls, problem: Any, model: Any) -> None:
+        """Raises IncompatibleError unless the agent can train this model on this problem."""
+
+    @classmethod
+    @abc.abstractmethod
+    def make_policy(cls, problem: Any, model: Any) -> Policy:
+        """Returns an untrained policy, without reading the problem's data."""
+
+    @abc.abstractmethod
+    def __init__(self, problem: Any, policy: Any, train_steps: int) -> None:
+        """Prepares to train `policy` for `train_steps` in all."""
+
+    @abc.abstractmethod
+    def advance(self) -> Metrics:
+        """Trains for a short while. A metric whose name ends in `loss` must stay finite."""
+
+    @abc.abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Returns all that changes in training but `step` and the policy, as plain data."""
+
+    @abc.abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continues from a `state_dict`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Releases whatever the agent has opened."""
+
+
+def build_model(model: Any, problem: Any) -> Any:
+    """Calls a registered model with the problem's spaces and the model's own hyperparameters."""
+    group = getattr(model, "hparam_group", None)
+    hparams = problem.context.read(group) if group else None
+    return model(problem.observation_space, problem.action_space, hparams)

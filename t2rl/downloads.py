@@ -1,0 +1,56 @@
+"""Where data sets live, and how missing files arrive."""
+
+import http.client
+import os
+import pathlib
+import urllib.request
+from collections.abc import Callable
+
+import platformdirs
+
+from t2rl import console, files
+from t2rl.errors import DataUnavailableError
+
+_TIMEOUT_SECONDS = 20
+
+
+def cache_dir() -> pathlib.Path:
+    """Returns $T2RL_CACHE_DIR, or the user's cache folder for t2rl."""
+    return pathlib.Path(os.environ.get("T2RL_CACHE_DIR") or platformdirs.user_cache_dir("t2rl"))
+
+
+def family_dir(data_dir: pathlib.Path | None, family: str, pattern: str) -> pathlib.Path:
+    """Returns a family's folder: `data_dir` itself if that is what it is, else the one inside.
+
+    `pattern` matches the family's files.
+    """
+    if data_dir is None:
+        return cache_dir() / "data" / family
+    if (data_dir / family).is_dir():
+        return data_dir / family
+    is_itself = data_dir.name == family or any(data_dir.glob(pattern))
+    return data_dir if is_itself else data_dir / family
+
+
+def download(
+    url: str, path: pathlib.Path, *, is_intact: Callable[[bytes], bool], max_megabytes: int
+) -> None:
+    """Fetches `url` to `path`, which appears only if the content passes `is_intact`."""
+    cure = f"Download {url} into {path.parent}, or name a folder that has it with --data_dir."
+    if os.environ.get("T2RL_OFFLINE", "").lower() not in ("", "0", "false", "no"):
+        raise DataUnavailableError(f"{path} is missing and T2RL_OFFLINE is set. {cure}")
+    console.say(f"Downloading {url}")
+    try:
+        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+            content = response.read(max_megabytes * files.MEGABYTE)
+        if not is_intact(content):
+            raise DataUnavailableError(
+                f"The download of {path.name} was cut off or altered: its checksum is wrong. {cure}"
+            )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.atomic_writer(path) as file:
+            file.write(content)
+    except (OSError, http.client.HTTPException) as error:
+        raise DataUnavailableError(
+            f"{path} is missing and could not be downloaded ({error}). {cure}"
+        ) from error

@@ -1,0 +1,41 @@
+"""Errors that a user can cure. The commands print these without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class T2RLError(Exception):
+    """A failure whose message names the cause and the cure."""
+
+    def __str__(self) -> str:
+        # KeyError would put quotes round the message.
+        return Exception.__str__(self)
+
+
+class UsageError(T2RLError, ValueError):
+    """A wrong flag, value or file."""
+
+
+class BadNameError(T2RLError, KeyError):
+    """A name that is unknown, taken or not allowed."""
+
+
+class IncompatibleError(UsageError):
+    """A problem, agent and model that cannot work together."""
+
+
+class DataUnavailableError(T2RLError):
+    """A data set that is neither on disk nor downloadable."""
+
+
+class DivergedError(T2RLError):
+    """Training produced a loss that is not a finite number."""
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """Returns " Did you mean ...?" for the known names nearest to `name`, or ""."""
+    wanted = str(name).lower()[:200]
+    names = sorted(str(each) for each in known)
+    matches = difflib.get_close_matches(wanted, names, n=4)
+    matches += [each for each in names if wanted and wanted in each and each not in matches]
+    return f" Did you mean {', '.join(matches[:5])}?" if matches else ""

@@ -1,0 +1,78 @@
+"""What evaluating a policy gives: scores, baselines, and parts for the report."""
+
+import dataclasses
+import io
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# None stands for a value that is undefined, such as the mean of no episodes.
+Metrics = Mapping[str, float | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """A table in the report. Cells are text or numbers, never markup."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    caption: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Picture:
+    """An image in the report."""
+
+    title: str
+    content: bytes
+    caption: str = ""
+    media_type: str = "image/png"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """A policy's final scores.
+
+    Attributes:
+        metrics: The policy's own scores.
+        baselines: The scores of other policies under the same conditions, by name.
+        notes: What must be said beside these scores.
+        sections: The family's part of the report.
+        documents: JSON files to write beside the summary, by file name.
+    """
+
+    metrics: Metrics
+    baselines: Mapping[str, Metrics] = dataclasses.field(default_factory=dict)
+    notes: Sequence[str] = ()
+    sections: Sequence[Table | Picture] = ()
+    documents: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def plot(
+    title: str,
+    draw: Callable[["Figure"], None],
+    *,
+    inches: tuple[float, float],
+    caption: str = "",
+) -> Picture:
+    """Lets `draw` fill a figure in the report's style, and returns it as a picture."""
+    import matplotlib
+    import matplotlib.figure
+
+    style: Any = {
+        # Labels hold users' text, in which `$` is money.
+        "text.parse_math": False,
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+    }
+    with matplotlib.rc_context(style):
+        figure = matplotlib.figure.Figure(figsize=inches, layout="constrained")
+        draw(figure)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=130)
+    return Picture(title, buffer.getvalue(), caption)

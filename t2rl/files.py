@@ -1,0 +1,140 @@
+"""Reads users' files within stated limits, and writes files atomically."""
+
+import ast
+import contextlib
+import json
+import os
+import pathlib
+import uuid
+from collections.abc import Iterator
+from typing import IO, Any
+
+import six
+import yaml
+
+from t2rl.errors import UsageError
+
+MEGABYTE = 2**20
+MAX_DEPTH = 50
+MAX_YAML_VALUES = 1_000_000
+PARTIAL_SUFFIX = ".partial"
+
+
+def read_bytes(path: pathlib.Path, *, max_megabytes: int) -> bytes:
+    """Returns a file's content, refusing one above the limit."""
+    limit = max_megabytes * MEGABYTE
+    try:
+        with path.open("rb") as file:
+            # A pipe reports no size, so the read is bounded too.
+            too_large = os.fstat(file.fileno()).st_size > limit
+            content = b"" if too_large else file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    if too_large or len(content) > limit:
+        raise UsageError(f"{path} is larger than the limit of {max_megabytes} MB.")
+    return content
+
+
+def read_text(path: pathlib.Path, *, max_megabytes: int) -> str:
+    """Returns a UTF-8 file's text, without a byte-order mark."""
+    try:
+        return six.ensure_text(read_bytes(path, max_megabytes=max_megabytes), "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from error
+
+
+def _unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    mapping = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {key!r} appears twice")
+        mapping[key] = value
+    return mapping
+
+
+def parse_json(content: bytes, path: pathlib.Path) -> Any:
+    """Parses what was read from `path`, refusing repeated keys."""
+    try:
+        return json.loads(content, object_pairs_hook=_unique_keys)
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}.") from error
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply.") from None
+
+
+def read_json(path: pathlib.Path, *, max_megabytes: int) -> Any:
+    return parse_json(read_bytes(path, max_megabytes=max_megabytes), path)
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _unique_keys([(key.value, key) for key, _ in node.value if isinstance(key.value, str)])
+        return super().construct_mapping(node, deep)
+
+
+def _check_yaml_size(content: bytes) -> None:
+    """Counts values as aliases would expand them, without expanding any."""
+    count = 0
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(content, yaml.SafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, count_at_start = opened.pop()
+            sizes[anchor] = count - count_at_start
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in opened):
+                raise ValueError(f"the alias *{event.anchor} contains itself")
+            count += sizes.get(event.anchor, 0)
+        count += 1
+        if len(opened) > MAX_DEPTH:
+            raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH}")
+        if count > MAX_YAML_VALUES:
+            raise ValueError(f"it expands to more than the limit of {MAX_YAML_VALUES:,} values")
+
+
+def read_yaml(path: pathlib.Path, *, max_megabytes: int = 1) -> Any:
+    """Returns the plain data of a YAML file, refusing repeated keys and alias bombs."""
+    content = read_bytes(path, max_megabytes=max_megabytes)
+    try:
+        _check_yaml_size(content)
+        return yaml.load(content, _UniqueKeyLoader)
+    except (yaml.YAMLError, ValueError) as error:
+        raise UsageError(f"Cannot read {path} as YAML: {error}") from error
+
+
+def parse_python(source: str | bytes, where: str) -> ast.Module:
+    """Parses Python source without running it."""
+    try:
+        return ast.parse(source)
+    except SyntaxError as error:
+        line = f" (line {error.lineno})" if (error.lineno or 1) > 1 else ""
+        raise UsageError(f"{where} is not valid Python{line}: {error.msg}.") from error
+    except (ValueError, RecursionError, MemoryError):
+        raise UsageError(f"{where} is not Python text, or is nested too deeply.") from None
+
+
+@contextlib.contextmanager
+def atomic_writer(path: pathlib.Path) -> Iterator[IO[bytes]]:
+    """Yields a file that replaces `path` only once it is complete and on disk."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: pathlib.Path, text: str) -> None:
+    with atomic_writer(path) as file:
+        file.write(six.ensure_binary(text, errors="backslashreplace"))
+
+
+def write_json(path: pathlib.Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")

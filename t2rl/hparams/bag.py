@@ -1,0 +1,153 @@
+"""tensor2tensor's mutable HParams."""
+
+import json
+import numbers
+import pprint
+from collections.abc import Mapping
+from typing import Any, Self
+
+from t2rl.errors import BadNameError, UsageError, suggest
+from t2rl.hparams import overrides
+
+
+def cast(name: str, value: Any, kind: type) -> Any:
+    """Returns `value` as a `kind` where nothing is lost: an int as a float, but not back."""
+    if kind is type(None):
+        return value
+    if isinstance(value, bool) == (kind is bool):
+        if kind is float and isinstance(value, numbers.Real):
+            return float(value)
+        if kind is int and isinstance(value, numbers.Integral):
+            return int(value)
+        if isinstance(value, kind):
+            return value
+    raise UsageError(f"Could not cast hparam {name!r} to {kind.__name__} from {value!r}.")
+
+
+def _without_callables(value: Any) -> Any:
+    if isinstance(value, HParams):
+        value = value.values()
+    if isinstance(value, dict):
+        return {key: _without_callables(item) for key, item in value.items() if not callable(item)}
+    if isinstance(value, list | tuple):
+        return [_without_callables(item) for item in value if not callable(item)]
+    return value
+
+
+class HParams:
+    """Named values, read and written as attributes. An entry keeps its first value's type.
+
+    `hparams.x = v` is not checked, and adds `x` if it is new, so that a run
+    finds and refuses a misspelt name.
+    """
+
+    # For each entry: the type of its value or items, and whether it is a list.
+    _types: dict[str, tuple[type, bool]]
+
+    def __init__(self, **values: Any) -> None:
+        self._types = {}
+        for name, value in values.items():
+            self.add_hparam(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        known = self.__dict__.get("_types", ())
+        raise AttributeError(f"No hyperparameter is named {name!r}.{suggest(name, known)}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "_types" and name not in self._types:
+            if hasattr(type(self), name):
+                raise UsageError(f"Hyperparameter name is reserved: {name}")
+            is_list = isinstance(value, list | tuple)
+            self._types[name] = (type(next(iter(value), None) if is_list else value), is_list)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        del self._types[name]
+
+    def add_hparam(self, name: str, value: Any) -> None:
+        """Adds an entry whose name is not yet taken."""
+        if hasattr(self, name):
+            raise UsageError(f"Hyperparameter name is reserved: {name}")
+        if isinstance(value, list | tuple) and not value:
+            raise UsageError(f"The list {name!r} cannot start empty: its first item sets its type.")
+        setattr(self, name, value)
+
+    def set_hparam(self, name: str, value: Any) -> None:
+        """Changes an entry, checking the value against its type."""
+        setattr(self, name, self._checked(name, value))
+
+    def del_hparam(self, name: str) -> None:
+        """Removes an entry, if there is one."""
+        if name in self:
+            delattr(self, name)
+
+    def override_from_dict(self, values: Mapping[str, Any]) -> Self:
+        """Sets every pair or, if one is wrong, none."""
+        checked = {name: self._checked(name, value) for name, value in values.items()}
+        self.__dict__.update(checked)
+        return self
+
+    def parse(self, text: str) -> Self:
+        """Applies overrides written as `name=value,name=[v,v],name[0]=v`."""
+        type_map = {name: kind for name, (kind, _) in self._types.items()}
+        values = overrides.parse_values(text, type_map)
+        for name, value in values.items():
+            if isinstance(value, dict):
+                values[name] = overrides.with_items_replaced(name, getattr(self, name), value)
+        return self.override_from_dict(values)
+
+    def parse_json(self, text: str) -> Self:
+        """Applies overrides written as a JSON object."""
+        return self.override_from_dict(json.loads(text))
+
+    def values(self) -> dict[str, Any]:
+        """Returns the entries as a new dict."""
+        return {name: getattr(self, name) for name in self._types}
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """Returns an entry, or `default` if there is none. The default must fit the entry."""
+        if name not in self:
+            return default
+        if default is not None:
+            self._checked(name, default)
+        return getattr(self, name)
+
+    def to_json(
+        self,
+        indent: int | None = None,
+        separators: tuple[str, str] | None = None,
+        sort_keys: bool = False,
+    ) -> str:
+        """Returns the entries as JSON, leaving out functions."""
+        return json.dumps(
+            _without_callables(self), indent=indent, separators=separators, sort_keys=sort_keys
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._types
+
+    def __copy__(self) -> Self:
+        twin = type(self)()
+        twin.__dict__.update(self.__dict__, _types=dict(self._types))
+        return twin
+
+    def __str__(self) -> str:
+        return str(sorted(self.values().items()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self})"
+
+    def _checked(self, name: str, value: Any) -> Any:
+        if name not in self:
+            raise BadNameError(f"Unknown hyperparameter {name!r}.{suggest(name, self._types)}")
+        kind, is_list = self._types[name]
+        if isinstance(value, list | tuple) != is_list:
+            must = "Must" if is_list else "Must not"
+            raise UsageError(f"{must} pass a list for the hyperparameter {name!r}.")
+        return [cast(name, item, kind) for item in value] if is_list else cast(name, value, kind)
+
+
+def pprint_hparams(hparams: HParams) -> str:
+    """Returns the entries sorted, one a line, after a newline."""
+    return "\n" + pprint.pformat(hparams.values(), width=1)

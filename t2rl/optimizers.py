@@ -1,0 +1,139 @@
+"""Registered optimisers, and the gradient step that every agent shares.
+
+A registered optimiser takes `(learning_rate, hparams)` and returns a function
+from parameters to a torch optimiser.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from t2rl import registry, schedules
+from t2rl.errors import UsageError
+from t2rl.hparams import HParamGroup, hparam
+
+OptimizerFactory = Callable[[Iterable[torch.Tensor]], torch.optim.Optimizer]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OptimizerHParams(HParamGroup):
+    """How gradients become weight changes."""
+
+    optimizer: str = hparam("adam", "A registered optimiser.")
+    learning_rate: float = hparam(1e-3, "The rate at its peak.", above=0, aliases=("lr",))
+    learning_rate_schedule: str = hparam(
+        "constant", "How the rate falls over train_steps.", choices=schedules.NAMES
+    )
+    final_learning_rate_fraction: float = hparam(
+        0.0, "Where the schedule ends, as a share of the peak.", at_least=0, at_most=1
+    )
+    warmup_fraction: float = hparam(
+        0.0, "The share of the run in which the rate rises to its peak.", at_least=0, at_most=0.99
+    )
+    weight_decay: float = hparam(0.0, "L2 penalty; decoupled under adam_w.", at_least=0)
+    max_grad_norm: float | None = hparam(
+        None, "Gradients are scaled down to this norm.", above=0, aliases=("grad_norm",)
+    )
+    momentum: float = hparam(
+        0.9, "Adam's beta1, or the momentum of sgd and rms_prop.", at_least=0, at_most=0.9999
+    )
+    optimizer_epsilon: float = hparam(1e-8, "Added to Adam's and RMSProp's divisor.", above=0)
+
+    def check(self) -> None:
+        registry.optimizer(self.optimizer)
+        if self.learning_rate_schedule == "exponential" and not self.final_learning_rate_fraction:
+            raise UsageError("An exponential schedule needs final_learning_rate_fraction above 0.")
+
+    def learning_rate_at(self, first_step: int, last_step: int, train_steps: int) -> float:
+        """Returns the rate for learning from steps `first_step` to `last_step`.
+
+        Warm-up counts the last step and decay the first, so no update has a rate of zero.
+        """
+        warmup_steps = self.warmup_fraction * train_steps
+        if last_step < warmup_steps:
+            return self.learning_rate * last_step / warmup_steps
+        return schedules.interpolate(
+            self.learning_rate_schedule,
+            self.learning_rate,
+            self.learning_rate * self.final_learning_rate_fraction,
+            (first_step - warmup_steps) / (train_steps - warmup_steps),
+        )
+
+
+def _adam(kind: Any, learning_rate: float, hparams: OptimizerHParams) -> OptimizerFactory:
+    return functools.partial(
+        kind,
+        lr=learning_rate,
+        betas=(hparams.momentum, 0.999),
+        eps=hparams.optimizer_epsilon,
+        weight_decay=hparams.weight_decay,
+        fused=True,
+    )
+
+
+@registry.register_optimizer
+def adam(learning_rate: float, hparams: OptimizerHParams) -> OptimizerFactory:
+    return _adam(torch.optim.Adam, learning_rate, hparams)
+
+
+@registry.register_optimizer
+def adam_w(learning_rate: float, hparams: OptimizerHParams) -> OptimizerFactory:
+    return _adam(torch.optim.AdamW, learning_rate, hparams)
+
+
+@registry.register_optimizer
+def rms_prop(learning_rate: float, hparams: OptimizerHParams) -> OptimizerFactory:
+    return functools.partial(
+        torch.optim.RMSprop,
+        lr=learning_rate,
+        eps=hparams.optimizer_epsilon,
+        momentum=hparams.momentum,
+        weight_decay=hparams.weight_decay,
+    )
+
+
+@registry.register_optimizer
+def sgd(learning_rate: float, hparams: OptimizerHParams) -> OptimizerFactory:
+    return functools.partial(
+        torch.optim.SGD,
+        lr=learning_rate,
+        momentum=hparams.momentum,
+        weight_decay=hparams.weight_decay,
+    )
+
+
+class Optimization:
+    """An optimiser with its schedule and gradient clipping."""
+
+    def __init__(
+        self, parameters: Iterable[torch.Tensor], hparams: OptimizerHParams, train_steps: int
+    ) -> None:
+        self._parameters = [each for each in parameters if each.requires_grad]
+        self._hparams = hparams
+        self._train_steps = train_steps
+        factory = registry.optimizer(hparams.optimizer)(hparams.learning_rate, hparams)
+        self._optimizer: torch.optim.Optimizer = factory(self._parameters)
+
+    def schedule(self, first_step: int, last_step: int) -> float:
+        """Sets and returns the learning rate for the data of these steps."""
+        rate = self._hparams.learning_rate_at(first_step, last_step, self._train_steps)
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate
+        return rate
+
+    def descend(self, loss: torch.Tensor) -> None:
+        """Takes one step down `loss`."""
+        self._optimizer.zero_grad()
+        loss.backward()
+        if self._hparams.max_grad_norm is not None:
+            torch.nn.utils.clip_grad_norm_(self._parameters, self._hparams.max_grad_norm)
+        self._optimizer.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._optimizer.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimizer.load_state_dict(state)

@@ -1,0 +1,77 @@
+"""What is to be solved."""
+
+import pathlib
+from typing import Any, ClassVar, Self
+
+from t2rl.context import Context, DataSource, build_groups
+from t2rl.errors import UsageError, suggest
+from t2rl.evaluation import Evaluation, Metrics
+from t2rl.hparams import HParamGroup, declared_fields
+
+
+class Problem:
+    """The base of every problem. Building one is cheap: data and models load on first use.
+
+    Attributes:
+        name: Set by the registry.
+        hparam_groups: The hyperparameters that the problem reads.
+        default_hparams_set: The set used when a run names none.
+        default_model: The model used when neither the run nor its set names one.
+        headline_metric: The score that `stop_value` refers to. Higher is better,
+            unless `lower_is_better`.
+        supports_suffixes: Whether `_rev` and `_copy` mean anything for this problem.
+    """
+
+    name: ClassVar[str]
+    hparam_groups: ClassVar[tuple[type[HParamGroup], ...]] = ()
+    default_hparams_set: str
+    default_model: str
+    headline_metric: ClassVar[str]
+    lower_is_better: ClassVar[bool] = False
+    supports_suffixes: ClassVar[bool] = False
+
+    context = Context()
+
+    def __init__(self, was_reversed: bool = False, was_copy: bool = False) -> None:
+        self.was_reversed = was_reversed
+        self.was_copy = was_copy
+
+    def configure(
+        self,
+        *,
+        data_dir: str | pathlib.Path | None = None,
+        seed: int = 0,
+        device: str = "cpu",
+        **hparams: Any,
+    ) -> Self:
+        """Gives a new problem, outside a run, the settings that a run would give it."""
+        known = declared_fields(self.hparam_groups)
+        for name in hparams:
+            if name not in known:
+                raise UsageError(f"{self.name} reads no hparam {name!r}.{suggest(name, known)}")
+        self.context = Context(
+            groups=build_groups(self.hparam_groups, hparams),
+            seed=seed,
+            device=device,
+            data_dir=None if data_dir is None else pathlib.Path(data_dir).expanduser(),
+        )
+        return self
+
+    def data_source(self) -> DataSource | None:
+        """Finds the problem's data, if it has any, and says what it is."""
+        return None
+
+    def validate(self, policy: Any) -> Metrics:
+        """Scores a policy during training, never on test data. Includes the headline metric."""
+        raise NotImplementedError
+
+    def evaluate(self, policy: Any) -> Evaluation:
+        """Scores a finished policy beside the baselines."""
+        raise NotImplementedError
+
+    def score_predictions(self, path: pathlib.Path) -> Evaluation:
+        """Scores a file of answers that were made elsewhere."""
+        raise UsageError(f"{self.name} has no predictions format, so --predictions does not apply.")
+
+    def close(self) -> None:
+        """Releases whatever the problem has opened."""

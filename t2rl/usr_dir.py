@@ -1,0 +1,90 @@
+"""Imports a user's own problems, models and sets."""
+
+import hashlib
+import importlib.util
+import os
+import pathlib
+import re
+import sys
+import traceback
+
+from t2rl import console, registry
+from t2rl.errors import UsageError
+
+_imported: list[pathlib.Path] = []
+
+
+def imported_paths() -> list[pathlib.Path]:
+    """Returns what `import_usr_dir` has loaded, so that other processes can do the same."""
+    return list(_imported)
+
+
+def import_usr_dir(usr_dir: str | os.PathLike[str] | None) -> None:
+    """Imports a package folder or one .py file. A second call changes nothing."""
+    if not usr_dir:
+        return
+    path = pathlib.Path(usr_dir).expanduser().resolve()
+    source = _source_file(path)
+    if path in _imported:
+        return
+    name = path.stem if path.is_file() else path.name
+    if not _is_module_at(name, source):
+        if not name.isidentifier() or name in sys.modules or _belongs_elsewhere(name, source):
+            digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
+            name = f"t2rl_usr_{re.sub(r'[^A-Za-z0-9]', '_', name)}_{digest}"
+        names_before = _count_names()
+        _execute(name, path, source)
+        if _count_names() == names_before:
+            console.warn(
+                f"{source} registered nothing. It must use a registry decorator, or import "
+                "the modules that do (from . import my_problem)."
+            )
+    _imported.append(path)
+
+
+def _source_file(path: pathlib.Path) -> pathlib.Path:
+    if not path.exists():
+        raise UsageError(f"The user directory {path} does not exist. Check --t2rl_usr_dir.")
+    source = path / "__init__.py" if path.is_dir() else path
+    if not source.exists():
+        raise UsageError(
+            f"{path} has no __init__.py. Add one that imports your modules "
+            "(from . import my_problem), or point --t2rl_usr_dir at one .py file."
+        )
+    if source.suffix != ".py":
+        raise UsageError(f"{path} is neither a package folder nor a .py file.")
+    return source
+
+
+def _is_module_at(name: str, source: pathlib.Path) -> bool:
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return file is not None and pathlib.Path(file).resolve() == source
+
+
+def _belongs_elsewhere(name: str, source: pathlib.Path) -> bool:
+    spec = importlib.util.find_spec(name)
+    return bool(spec and spec.origin and pathlib.Path(spec.origin).resolve() != source)
+
+
+def _count_names() -> int:
+    return sum(map(len, registry.HELP_HEADINGS.values()))
+
+
+def _execute(name: str, path: pathlib.Path, source: pathlib.Path) -> None:
+    spec = importlib.util.spec_from_file_location(name, source)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Last, so that its neighbours can be imported but cannot shadow installed packages.
+    sys.path.append(str(path.parent))
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        del sys.modules[name]
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if frame.filename.startswith(str(path))]
+        place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
+        raise UsageError(
+            f"Importing {path} failed{place}: {type(error).__name__}: {error}"
+        ) from error
+    finally:
+        sys.path.remove(str(path.parent))

@@ -1,0 +1,18 @@
+import tempfile
+
+import pytest
+from absl import flags
+
+# absltest reads absl's flags, which pytest never parses.
+flags.FLAGS.mark_as_parsed()
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch):
+    """Keeps every test, and what it starts, off the user's cache, keys and the network."""
+    with tempfile.TemporaryDirectory() as cache_dir:
+        monkeypatch.setenv("T2RL_CACHE_DIR", cache_dir)
+        monkeypatch.setenv("T2RL_OFFLINE", "1")
+        monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+        monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+        yield

@@ -1,0 +1,1 @@
+"""Flags, the run loop, the run directory and reports."""

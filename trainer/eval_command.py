@@ -1,0 +1,52 @@
+"""t2rl-eval: evaluates a run, or scores a file of predictions, and prints the metrics as JSON.
+
+t2rl-eval --output_dir=runs/tabmwp_tq_a/prompt_pg-seed0
+t2rl-eval --problem=tabmwp_tq_a --predictions=results.json
+"""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+
+from absl import flags
+
+from t2rl import console
+from t2rl.trainer import command_line, config_file
+from t2rl.trainer.request import Request
+
+_FLAGS = {
+    "checkpoint_path": "latest (the default), best, or a checkpoint file.",
+    "predictions": "Score this file of answers instead of a run.",
+    "report_dir": "Also write summary.json, report.html and the family's files here.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    values = command_line.common_flags()
+    for name, meaning in _FLAGS.items():
+        flags.DEFINE_string(name, None, meaning, flag_values=values)
+
+    def evaluate(request: Request) -> None:
+        # Imported late, so that help needs no torch.
+        from t2rl.trainer import api, results
+
+        if values.config:
+            request = request.over(config_file.read(values.config))
+        if values.predictions:
+            summary = api.score_predictions(request, values.predictions, values.report_dir)
+        else:
+            if request.problem and not request.output_dir:
+                # The trainer's own flags find the run that they made.
+                request = dataclasses.replace(
+                    request, output_dir=api.plan_training(request, None).output_dir
+                )
+            summary = api.evaluate_run(request, values.checkpoint_path, values.report_dir)
+        console.say(results.describe(summary))
+        label = {"data": "sample"} if summary["data"] == "sample" else {}
+        print(json.dumps(summary["eval"] | label, indent=2))
+
+    command_line.run(__doc__, values, evaluate, argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""Turns Ctrl-C and SIGTERM into a stop at a moment that can be saved."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Interrupted(KeyboardInterrupt):
+    """The run was stopped by a signal."""
+
+    def __init__(self, signal_number: int, message: str = "Interrupted.") -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+@contextlib.contextmanager
+def _handled_by(handler: Callable[[int], None]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = [signal.signal(each, lambda number, frame: handler(number)) for each in _SIGNALS]
+    try:
+        yield
+    finally:
+        for each, old_handler in zip(_SIGNALS, previous, strict=True):
+            signal.signal(each, old_handler)
+
+
+def immediate() -> contextlib.AbstractContextManager[None]:
+    """Inside this, either signal raises Interrupted at once, so that clean-up runs."""
+
+    def stop(number: int) -> None:
+        raise Interrupted(number)
+
+    return _handled_by(stop)
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[list[int]]:
+    """Yields a list that receives the first signal. A second one raises Interrupted."""
+    received: list[int] = []
+
+    def note(number: int) -> None:
+        if received:
+            raise Interrupted(number, "Interrupted again: stopped without a new checkpoint.")
+        received.append(number)
+
+    with _handled_by(note):
+        yield received

@@ -1,0 +1,77 @@
+"""report.html: one self-contained page of scores, curves and the family's pictures."""
+
+import base64
+import importlib.resources
+import json
+import math
+from typing import Any
+
+import jinja2
+
+from t2rl import console
+from t2rl.evaluation import Evaluation, Picture, Table, plot
+from t2rl.trainer.plan import Plan
+
+_PANELS_A_ROW = 3
+_MOST_POINTS_MARKED = 30
+
+
+def score_table(summary: dict[str, Any]) -> Table:
+    """Returns one row a metric, with the policy beside each baseline."""
+    columns = {"policy": summary["eval"], **summary["baselines"]}
+    names = dict.fromkeys(name for metrics in columns.values() for name in metrics)
+    rows = [[name, *(metrics.get(name, "") for metrics in columns.values())] for name in names]
+    on_sample = " on generated sample data" if summary["data"] == "sample" else ""
+    return Table(f"Scores{on_sample}", ["metric", *columns], rows)
+
+
+def _curves(history: list[dict[str, Any]], unit: str, on_sample: bool) -> Picture:
+    names = dict.fromkeys(name.removeprefix("validation/") for line in history for name in line)
+    del names["step"]
+    row_count = math.ceil(len(names) / _PANELS_A_ROW)
+
+    def draw(figure: Any) -> None:
+        for index, name in enumerate(names):
+            axes = figure.add_subplot(row_count, _PANELS_A_ROW, index + 1, title=name, xlabel=unit)
+            series = (("training", name, "C0"), ("validation", f"validation/{name}", "C1"))
+            for label, key, colour in series:
+                lines = [line for line in history if line.get(key) is not None]
+                if lines:
+                    steps, values = [line["step"] for line in lines], [line[key] for line in lines]
+                    marker = "." if len(lines) <= _MOST_POINTS_MARKED else ""
+                    axes.plot(steps, values, color=colour, marker=marker, lw=1.2, label=label)
+                    if label == "validation":
+                        axes.legend()
+            axes.locator_params(axis="x", nbins=4)
+            axes.grid(alpha=0.25)
+
+    title = "Learning curves" + " on generated sample data" * on_sample
+    return plot(title, draw, inches=(10, 2.5 * row_count))
+
+
+def render(
+    plan: Plan, summary: dict[str, Any], evaluation: Evaluation, history: list[dict[str, Any]]
+) -> str:
+    """Returns the page. Every piece of text in it is escaped."""
+    unit = plan.agent_class.step_unit
+    curves = [_curves(history, unit, summary["data"] == "sample")] if history else []
+    fields = plan.fields
+    settings = Table(
+        "Hyperparameters",
+        ["name", "value", "meaning"],
+        [
+            [name, json.dumps(value, ensure_ascii=False), fields[name].declaration.doc]
+            for name, value in plan.hparams().items()
+        ],
+    )
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["shown"] = console.format_number
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    source = importlib.resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
+    return environment.from_string(source).render(
+        summary=summary,
+        run=plan.settings(),
+        unit=unit,
+        sections=[score_table(summary), *curves, *evaluation.sections],
+        settings=settings,
+    )

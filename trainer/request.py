@@ -1,0 +1,74 @@
+"""What the user asked for, before any name is looked up."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from t2rl.errors import UsageError
+from t2rl.hparams import HParams, overrides
+
+PathLike = str | os.PathLike[str]
+HParamsArgument = str | Mapping[str, Any] | HParams | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request:
+    """The trainer's flags. None means not given.
+
+    Attributes:
+        overrides: Layers of hyperparameters, later ones winning. Values may still be text.
+    """
+
+    problem: str | None = None
+    hparams_set: str | None = None
+    overrides: tuple[Mapping[str, Any], ...] = ()
+    output_dir: PathLike | None = None
+    data_dir: PathLike | None = None
+    random_seed: int | None = None
+    device: str | None = None
+    warm_start_from: PathLike | None = None
+    t2rl_usr_dir: PathLike | None = None
+
+    def over(self, weaker: "Request") -> "Request":
+        """Returns this request, with what it leaves open taken from `weaker`."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        given["overrides"] = weaker.overrides + self.overrides
+        return dataclasses.replace(weaker, **given)
+
+
+def make_request(
+    *,
+    hparams: HParamsArgument = None,
+    hparams_set: str | None = None,
+    model: str | None = None,
+    train_steps: int | str | None = None,
+    **flags: Any,
+) -> Request:
+    """Builds a request from flags, where `hparams` may open with the name of a set."""
+    named_set = None
+    if isinstance(hparams, str):
+        named_set, values = _split_set_name(hparams)
+    else:
+        values = hparams.values() if isinstance(hparams, HParams) else dict(hparams or {})
+    if named_set and hparams_set and named_set.replace("-", "_") != hparams_set.replace("-", "_"):
+        raise UsageError(
+            f"--hparams_set={hparams_set} and --hparams={named_set} name different sets. Give one."
+        )
+    shortcuts = {"model": model, "train_steps": train_steps}
+    shortcuts = {name: value for name, value in shortcuts.items() if value is not None}
+    return Request(
+        hparams_set=named_set or hparams_set or None,
+        overrides=tuple(layer for layer in (values, shortcuts) if layer),
+        **{name: value for name, value in flags.items() if value != ""},
+    )
+
+
+def _split_set_name(text: str) -> tuple[str | None, dict[str, Any]]:
+    text = text.strip()
+    name = None
+    if match := re.match(r"([^=,]+)(?:,\s*|$)", text):
+        name, text = match[1].strip(), text[match.end() :]
+    as_text = {clause_name: str for clause_name, _, _ in overrides.clauses(text)}
+    return name, overrides.parse_values(text, as_text)

@@ -1,0 +1,50 @@
+"""What a finished run leaves and prints."""
+
+import pathlib
+from typing import Any
+
+from t2rl import console, files
+from t2rl.context import DataSource
+from t2rl.evaluation import Evaluation
+from t2rl.trainer import metrics_log, report
+from t2rl.trainer.metrics_log import plain_metrics
+from t2rl.trainer.plan import Plan
+
+
+def summarise(
+    plan: Plan, data: DataSource | None, evaluation: Evaluation, step: int, train_seconds: float
+) -> dict[str, Any]:
+    """Returns the content of summary.json."""
+    return {
+        "problem": plan.problem_name,
+        "step": step,
+        "data": data.label if data else None,
+        "train_seconds": train_seconds,
+        "eval": plain_metrics(evaluation.metrics),
+        "baselines": {name: plain_metrics(each) for name, each in evaluation.baselines.items()},
+        "notes": [*(data.notes if data else ()), *evaluation.notes],
+    }
+
+
+def write(
+    folder: pathlib.Path,
+    plan: Plan,
+    summary: dict[str, Any],
+    evaluation: Evaluation,
+    metrics_path: pathlib.Path | None,
+) -> None:
+    """Writes the family's files, the report and, last, the summary that marks the end."""
+    for name, document in evaluation.documents.items():
+        files.write_json(folder / name, document)
+    history = metrics_log.read(metrics_path) if metrics_path else []
+    files.write_text(folder / "report.html", report.render(plan, summary, evaluation, history))
+    files.write_json(folder / "summary.json", summary)
+
+
+def describe(summary: dict[str, Any]) -> str:
+    """Returns the scores as text: a column for the policy and for each baseline."""
+    table = report.score_table(summary)
+    rows = [table.columns, *([console.format_number(cell) for cell in row] for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([table.title, *lines, *(f"Note: {note}" for note in summary["notes"])])
