@@ -1,0 +1,75 @@
+"""Sets for TabMWP."""
+
+from t2rl import registry
+from t2rl.configs import agent_hparams, defaults_of, updated
+from t2rl.hparams import HParams
+from t2rl.problems.tabmwp import di_engine_config
+
+registry.register_config_importer("di_engine_tabmwp")(di_engine_config.convert)
+
+
+@registry.register_hparams
+def prompt_pg() -> HParams:
+    """TabMWP: DI-engine's values, with a small local solver that runs on a laptop."""
+    problem_groups = registry.base_problem("tabmwp_tq_a").hparam_groups
+    return agent_hparams(
+        "prompt_pg",
+        **defaults_of(*problem_groups, registry.model("text_encoder").hparam_group),
+        train_steps=1200,
+        learning_rate=0.001,
+        weight_decay=0.005,
+        max_grad_norm=0.5,
+        local_eval_frequency=500,
+        stop_value=1.0,
+    )
+
+
+@registry.register_hparams
+def prompt_pg_paper() -> HParams:
+    """TabMWP: the paper's method and values. Its format is tabmwp_tq_sa; bring a strong solver."""
+    return updated(
+        prompt_pg(),
+        num_candidates=20,
+        num_train_questions=160,
+        train_steps=20 * 160,
+        batch_size=20,
+        samples_per_question=1,
+        reward="correctness",
+        reward_baseline="none",
+        feature_norm=None,
+        entropy_weight=0.0,
+        weight_decay=0.0,
+        max_grad_norm=None,
+        stop_value=None,
+        scoring="paper",
+    )
+
+
+def _for_a_capable_solver() -> HParams:
+    return updated(
+        prompt_pg(),
+        num_candidates=20,
+        num_train_questions=160,
+        train_steps=3200,
+        reward="correctness",
+        local_eval_frequency=800,
+        stop_value=None,
+    )
+
+
+@registry.register_hparams
+def prompt_pg_gpu() -> HParams:
+    """TabMWP: Qwen2.5-7B-Instruct as a local solver, for a GPU of 24 GB or more."""
+    return updated(
+        _for_a_capable_solver(),
+        solver_model="Qwen/Qwen2.5-7B-Instruct",
+        solver_batch_tokens=24576,
+        prefix_cache_megabytes=2048,
+        num_eval_questions=1000,
+    )
+
+
+@registry.register_hparams
+def prompt_pg_openai() -> HParams:
+    """TabMWP: an OpenAI-compatible server. Add solver_model=NAME, and base_url for your own."""
+    return updated(_for_a_capable_solver(), solver="openai", max_calls=4000)

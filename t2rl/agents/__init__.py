@@ -1,0 +1,1 @@
+"""The algorithms. There is one of each, for all families."""
