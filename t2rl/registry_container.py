@@ -53,12 +53,22 @@ class Registry(Mapping[Any, Any]):
         self._value_transformer = value_transformer
         self._populate = populate
         self._entries: dict[Hashable, tuple[Any, Any]] = {}
+        self._schemes: dict[str, Callable[[str], Any]] = {}
+        self._made: dict[str, Any] = {}
 
     def declare(self, key: str, module: str) -> None:
         """Lists a name now, and imports the module that registers it at its first look-up."""
         if _folded(key) in self._entries:
             raise self._duplicate(key)
         self._entries[_folded(key)] = (key, _Declared(module))
+
+    def add_scheme(self, scheme: str, make: Callable[[str], Any]) -> None:
+        """Answers every name `scheme:rest`, listing none of them, with `make(rest)`."""
+        self._schemes[scheme] = make
+
+    def schemes(self) -> list[str]:
+        self._populate()
+        return sorted(self._schemes)
 
     def register(self, key_or_value: Any = None) -> Any:
         """Works as `@register`, `@register()`, `@register("name")` and `register(value)`."""
@@ -93,7 +103,7 @@ class Registry(Mapping[Any, Any]):
 
     def __contains__(self, key: object) -> bool:
         self._populate()
-        return _folded(key) in self._entries
+        return _folded(key) in self._entries or self._has_scheme(key)
 
     def __iter__(self) -> Iterator[Any]:
         self._populate()
@@ -111,11 +121,18 @@ class Registry(Mapping[Any, Any]):
         """Returns the key as it was registered."""
         if key not in self:
             raise self._unknown(key)
-        return self._entries[_folded(key)][0]
+        return key if self._has_scheme(key) else self._entries[_folded(key)][0]
 
     def untransformed(self, key: Any) -> Any:
         """Returns the value as it was registered."""
         slot = _folded(self.spelling(key))
+        if self._has_scheme(key):
+            if key not in self._made:
+                scheme, _, rest = key.partition(":")
+                self._made[key] = self._schemes[scheme](rest)
+                if self._on_set:
+                    self._on_set(key, self._made[key])
+            return self._made[key]
         value = self._entries[slot][1]
         if isinstance(value, _Declared):
             importlib.import_module(value.module)
@@ -127,6 +144,9 @@ class Registry(Mapping[Any, Any]):
         # Otherwise the built-in entries would arrive later, in the emptied registry.
         self._populate()
         self._entries.clear()
+
+    def _has_scheme(self, key: object) -> bool:
+        return any(str(key).startswith(f"{scheme}:") for scheme in self._schemes)
 
     def _duplicate(self, key: Any) -> BadNameError:
         return BadNameError(

@@ -1,0 +1,148 @@
+"""Problems in which an agent acts in an environment, and is judged by its return."""
+
+import abc
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, ClassVar
+
+import gymnasium
+import numpy as np
+
+from t2rl import console, videos
+from t2rl.envs.batched import BatchedEnv, Step
+from t2rl.envs.episodes import play_episodes
+from t2rl.errors import T2RLError, UsageError
+from t2rl.evaluation import Evaluation, Metrics, Picture, plot
+from t2rl.hparams import HParamGroup, hparam
+from t2rl.problem import Problem
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from t2rl.agents.acting_policy import ActingPolicy
+
+_MOST_EVALUATION_ENVS = 32
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EpisodeHParams(HParamGroup):
+    """How a policy is scored. Validation and evaluation have seeds of their own."""
+
+    eval_episodes: int = hparam(
+        100, "Episodes in the final evaluation.", at_least=1, may_change=True
+    )
+    validation_episodes: int = hparam(10, "Episodes in each validation.", at_least=1)
+    eval_max_steps: int = hparam(
+        110_000, "A scored episode is cut off after this many steps.", at_least=1
+    )
+    eval_sample_actions: bool = hparam(
+        False, "Score sampled actions (DQN: with eval_epsilon), not the likeliest ones."
+    )
+
+
+class EnvProblem(Problem, abc.ABC):
+    """The base of problems for PPO and DQN.
+
+    Attributes:
+        observation_space, action_space: One agent's, as the batched environment has them.
+        num_agents: How many agents act at once.
+        frames_per_second: The speed of a recording.
+    """
+
+    hparam_groups: ClassVar[tuple[type[HParamGroup], ...]] = (EpisodeHParams,)
+    headline_metric = "return"
+
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    num_agents = 1
+    frames_per_second: float = 30
+
+    @abc.abstractmethod
+    def make_batched_env(self, num_envs: int, *, training: bool) -> BatchedEnv:
+        """Returns a new batch. Outside training, rewards and episodes are the true ones."""
+
+    def prepare_observation(self, observation: object) -> np.ndarray:
+        """Turns an observation of the user's own environment into one of `observation_space`."""
+        return np.asarray(observation)
+
+    def record_episode(
+        self, act: Callable[[Step], np.ndarray], seed: int
+    ) -> Generator[np.ndarray, None, None]:
+        """Plays one episode as a batch of one, and yields its RGB frames."""
+        raise UsageError(f"{self.name} cannot draw itself, so there is no video of it.")
+
+    def return_metrics(self, returns: np.ndarray) -> dict[str, float | None]:
+        """Sums up the returns of some episodes."""
+        return {
+            "return": float(returns.mean()),
+            "return_std": float(returns.std(ddof=1)) if len(returns) > 1 else None,
+            "episodes": len(returns),
+        }
+
+    def validate(self, policy: "ActingPolicy") -> Metrics:
+        episodes = self.context.read(EpisodeHParams).validation_episodes
+        return {"return": float(self._returns(policy, episodes, "validation").mean())}
+
+    def evaluate(self, policy: "ActingPolicy") -> Evaluation:
+        episodes = self.context.read(EpisodeHParams).eval_episodes
+        console.say(f"Evaluating the policy and random play, {episodes} episodes each.")
+        returns = {
+            "policy": self._returns(policy, episodes, "evaluation"),
+            "random": self._returns(None, episodes, "evaluation"),
+        }
+        return Evaluation(
+            metrics=self.return_metrics(returns["policy"]),
+            baselines={"random": self.return_metrics(returns["random"])},
+            sections=[_return_plot(returns), *self._animation(policy)],
+        )
+
+    def frames(self, policy: "ActingPolicy") -> Generator[np.ndarray, None, None]:
+        """Yields the frames of one episode, played as evaluation plays it."""
+        seed = self.context.seed_for("evaluation")
+        with contextlib.closing(self.record_episode(self._actor(policy, seed), seed)) as frames:
+            yield from itertools.islice(frames, self.context.read(EpisodeHParams).eval_max_steps)
+
+    def _actor(self, policy: "ActingPolicy", seed: int) -> Callable[[Step], np.ndarray]:
+        return policy.actor(seed if self.context.read(EpisodeHParams).eval_sample_actions else None)
+
+    def _returns(self, policy: "ActingPolicy | None", episodes: int, purpose: str) -> np.ndarray:
+        hparams, seed = self.context.read(EpisodeHParams), self.context.seed_for(purpose)
+        env = self.make_batched_env(min(episodes, _MOST_EVALUATION_ENVS), training=False)
+        with contextlib.closing(env):
+            act = _random_actor(env, seed) if policy is None else self._actor(policy, seed)
+            return play_episodes(env, act, episodes, seed=seed, max_steps=hparams.eval_max_steps)
+
+    def _animation(self, policy: "ActingPolicy") -> list[Picture]:
+        try:
+            content = videos.preview(self.frames(policy), self.frames_per_second)
+        except (T2RLError, gymnasium.error.Error) as error:
+            console.say(f"The report has no animation: {error}")
+            return []
+        return [Picture("The start of an episode", content, media_type="image/gif")]
+
+
+def _random_actor(env: BatchedEnv, seed: int) -> Callable[[Step], np.ndarray]:
+    generator = np.random.default_rng(seed)
+    batch = gymnasium.vector.utils.batch_space
+    actions = batch(batch(env.action_space, env.num_agents), env.num_envs)
+    actions.seed(seed)
+
+    def act(step: Step) -> np.ndarray:
+        if step.action_masks is None:
+            return actions.sample()
+        draws = generator.random(step.action_masks.shape) + step.action_masks
+        return draws.argmax(-1) + getattr(env.action_space, "start", 0)
+
+    return act
+
+
+def _return_plot(returns: dict[str, np.ndarray]) -> Picture:
+    def draw(figure: "Figure") -> None:
+        axes = figure.subplots()
+        axes.hist(list(returns.values()), bins=30, label=list(returns), histtype="barstacked")
+        axes.set(xlabel="return", ylabel="episodes")
+        axes.legend()
+
+    return plot("Returns of the evaluation episodes", draw, inches=(10, 2.4))

@@ -1,0 +1,1 @@
+"""Batched environments, and the processes that run ordinary ones."""

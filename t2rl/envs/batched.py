@@ -1,0 +1,81 @@
+"""The one face that every environment shows an agent: arrays in, arrays out."""
+
+import abc
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+
+class Step(NamedTuple):
+    """What N copies of an environment with A agents give back. The arrays are the caller's.
+
+    Attributes:
+        observations: [N, A, ...]. Where an episode ended, the first of the next one.
+        rewards: [N, A], float32, as the learner should see them.
+        terminated: [N]. The episode is over, and nothing more can be earned.
+        truncated: [N]. The episode was cut short, so its value goes on.
+        final_observations: [N, A, ...], meaningful only in the rows that were truncated or
+            whose game is over. None if there is no such row.
+        action_masks: [N, A, actions], true where allowed, for `observations`. None allows all.
+        final_action_masks: Likewise, for `final_observations`.
+        scores: [N], what counts towards the reported return where that differs from the
+            agents' mean reward, as when rewards are clipped or shaped.
+        game_over: [N], where the environment was really reset, if that differs from
+            `terminated | truncated`, as when a lost life ends the learner's episode.
+    """
+
+    observations: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    final_observations: np.ndarray | None = None
+    action_masks: np.ndarray | None = None
+    final_action_masks: np.ndarray | None = None
+    scores: np.ndarray | None = None
+    game_over: np.ndarray | None = None
+
+
+def first_step(observations: np.ndarray, action_masks: np.ndarray | None = None) -> Step:
+    """Returns what a reset gives: observations, with no reward and no ending."""
+    ended = np.zeros(len(observations), dtype=bool)
+    rewards = np.zeros(observations.shape[:2], dtype=np.float32)
+    return Step(observations, rewards, ended, ended.copy(), action_masks=action_masks)
+
+
+class BatchedEnv(abc.ABC):
+    """N copies of an environment. One that ends is reset within the same step.
+
+    Attributes:
+        num_envs: N.
+        num_agents: A. They act at once, and share the two spaces.
+        observation_space: One agent's: a Box or a Discrete.
+        action_space: One agent's.
+        frame_stack: If above 1, an observation's first axis holds this many latest frames,
+            newest last, with zeros for those from before the game began.
+    """
+
+    num_envs: int
+    num_agents: int = 1
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    frame_stack: int = 1
+
+    @abc.abstractmethod
+    def reset(self, seed: int) -> Step:
+        """Starts every copy afresh. The seed decides all that follows; copies differ."""
+
+    @abc.abstractmethod
+    def step(self, actions: np.ndarray) -> Step:
+        """Takes [N, A, ...] actions from `action_space`."""
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """Returns the state as arrays and plain data, or None if it cannot be saved."""
+        return None
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """Returns whether the state was restored exactly. If not, the caller resets."""
+        return False
+
+    def close(self) -> None:  # noqa: B027
+        """Releases processes and memory."""
