@@ -1,0 +1,48 @@
+"""Finds and loads the games that come with ale-py."""
+
+import functools
+from typing import NamedTuple
+
+import ale_py
+from ale_py import roms
+
+from t2rl.problems.atari import games
+
+
+class Cartridge(NamedTuple):
+    """What is known of a game once it is loaded."""
+
+    actions: tuple[ale_py.Action, ...]
+    screen_shape: tuple[int, int]
+
+
+def find_game(env_id: str) -> tuple[str, str] | None:
+    """Returns the game and mode that a Gym id names, or None if it is not an Atari id."""
+    return _games_by_id().get(env_id.removeprefix("ale_py:").removeprefix("ALE/"))
+
+
+def load(game: str) -> ale_py.ALEInterface:
+    """Returns an emulator that has no sticky actions and no time limit of its own."""
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    emulator = ale_py.ALEInterface()
+    emulator.setInt("random_seed", 0)
+    emulator.setFloat("repeat_action_probability", 0.0)
+    emulator.loadROM(str(roms.get_rom_path(game)))
+    return emulator
+
+
+@functools.cache
+def inspect(game: str) -> Cartridge:
+    """Returns a game's minimal action set and the size of its screen."""
+    emulator = load(game)
+    height, width = emulator.getScreenDims()
+    return Cartridge(tuple(emulator.getMinimalActionSet()), (height, width))
+
+
+@functools.cache
+def _games_by_id() -> dict[str, tuple[str, str]]:
+    return {
+        games.gym_id(game, game_mode).removeprefix("ALE/"): (game, game_mode)
+        for game in roms.get_all_rom_ids()
+        for game_mode in games.ATARI_GAME_MODES
+    }
