@@ -1,6 +1,7 @@
 """Messages and progress, on standard error."""
 
 import math
+import os
 import sys
 import time
 from collections.abc import Mapping
@@ -44,13 +45,17 @@ class Progress:
         self._last_line = -math.inf
         self._bar = None
         if sys.stderr.isatty():
+            # On a terminal that reports no size, as under `docker run -t`, tqdm draws nothing.
+            has_size = all(os.get_terminal_size(sys.stderr.fileno()))
             self._bar = tqdm.tqdm(
                 desc=title,
                 total=total,
                 initial=done,
                 unit=f" {unit}",
                 unit_scale=total >= 100_000,
-                dynamic_ncols=True,
+                dynamic_ncols=has_size,
+                ncols=None if has_size else 120,
+                nrows=None if has_size else 24,
                 smoothing=0.05,
             )
 

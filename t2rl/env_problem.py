@@ -59,6 +59,11 @@ class EnvProblem(Problem, abc.ABC):
     num_agents = 1
     frames_per_second: float = 30
 
+    @property
+    def agent_observation_space(self) -> gymnasium.Space:
+        """The batched environment's, for a problem whose `observation_space` is another."""
+        return self.observation_space
+
     @abc.abstractmethod
     def make_batched_env(self, num_envs: int, *, training: bool) -> BatchedEnv:
         """Returns a new batch. Outside training, rewards and episodes are the true ones."""

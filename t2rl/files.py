@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import pathlib
+import re
 import uuid
 from collections.abc import Iterator
 from typing import IO, Any
@@ -18,6 +19,16 @@ MEGABYTE = 2**20
 MAX_DEPTH = 50
 MAX_YAML_VALUES = 1_000_000
 PARTIAL_SUFFIX = ".partial"
+
+
+def user_path(path: str | os.PathLike[str]) -> pathlib.Path:
+    """Returns a path that a user wrote, with `~` expanded."""
+    if "\0" in os.fspath(path):
+        raise UsageError(f"The path {path!r} holds a NUL. In a config, write paths with / only.")
+    try:
+        return pathlib.Path(path).expanduser()
+    except RuntimeError:
+        raise UsageError(f"The path {path} names an unknown user. Yours begin with ~/.") from None
 
 
 def read_bytes(path: pathlib.Path, *, max_megabytes: int) -> bytes:
@@ -73,6 +84,15 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         _unique_keys([(key.value, key) for key, _ in node.value if isinstance(key.value, str)])
         return super().construct_mapping(node, deep)
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        # YAML 1.1 reads 010 as 8 and 1:30 as 90. As in YAML 1.2, they are 10 and text.
+        if isinstance(node, yaml.ScalarNode) and node.tag.endswith((":int", ":float")):
+            if ":" in node.value:
+                return node.value
+            if re.fullmatch(r"[-+]?0\d+", node.value):
+                return int(node.value)
+        return super().construct_object(node, deep)
+
 
 def _check_yaml_size(content: bytes) -> None:
     """Counts values as aliases would expand them, without expanding any."""
@@ -102,8 +122,19 @@ def read_yaml(path: pathlib.Path, *, max_megabytes: int = 1) -> Any:
     try:
         _check_yaml_size(content)
         return yaml.load(content, _UniqueKeyLoader)
-    except (yaml.YAMLError, ValueError) as error:
-        raise UsageError(f"Cannot read {path} as YAML: {error}") from error
+    except yaml.MarkedYAMLError as error:
+        # PyYAML's own message quotes the line, which may hold a secret.
+        line = f", line {error.problem_mark.line + 1}," if error.problem_mark else ""
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise UsageError(f"Cannot read {path}{line} as YAML: {cause}.") from None
+    except yaml.reader.ReaderError as error:
+        raise UsageError(
+            f"{path} is not UTF-8 text (position {error.position}). Save it as UTF-8."
+        ) from None
+    except ValueError as error:
+        raise UsageError(f"Cannot read {path} as YAML: {error}.") from error
+    except (LookupError, AttributeError, TypeError):
+        raise UsageError(f"Cannot read {path} as YAML: a value does not fit its !!tag.") from None
 
 
 def parse_python(source: str | bytes, where: str) -> ast.Module:

@@ -3,6 +3,7 @@
 import pathlib
 from typing import Any, ClassVar, Self
 
+from t2rl import files
 from t2rl.context import Context, DataSource, build_groups
 from t2rl.errors import UsageError, suggest
 from t2rl.evaluation import Evaluation, Metrics
@@ -53,7 +54,7 @@ class Problem:
             groups=build_groups(self.hparam_groups, hparams),
             seed=seed,
             device=device,
-            data_dir=None if data_dir is None else pathlib.Path(data_dir).expanduser(),
+            data_dir=None if data_dir is None else files.user_path(data_dir),
         )
         return self
 

@@ -140,6 +140,12 @@ class Registry(Mapping[Any, Any]):
                 raise BadNameError(f"{value.module} is declared to register {key!r} but does not.")
         return self._entries[slot][1]
 
+    def forget(self, package: str) -> None:
+        """Drops what a module or its submodules defined, so that it can be imported again."""
+        for slot, (_, value) in list(self._entries.items()):
+            if f"{getattr(value, '__module__', '')}.".startswith(f"{package}."):
+                del self._entries[slot]
+
     def _clear(self) -> None:
         # Otherwise the built-in entries would arrive later, in the emptied registry.
         self._populate()

@@ -8,10 +8,11 @@ import re
 import sys
 import traceback
 
-from t2rl import console, registry
+from t2rl import console, files, registry
 from t2rl.errors import UsageError
 
-_imported: list[pathlib.Path] = []
+# The module name under which each path was imported.
+_imported: dict[pathlib.Path, str] = {}
 
 
 def imported_paths() -> list[pathlib.Path]:
@@ -19,12 +20,20 @@ def imported_paths() -> list[pathlib.Path]:
     return list(_imported)
 
 
+def path_defining(*values: object) -> pathlib.Path | None:
+    """Returns the imported user directory that defines one of these classes or functions."""
+    packages = {str(getattr(value, "__module__", "")).partition(".")[0] for value in values}
+    return next((path for path, name in _imported.items() if name in packages), None)
+
+
 def import_usr_dir(usr_dir: str | os.PathLike[str] | None) -> None:
     """Imports a package folder or one .py file. A second call changes nothing."""
     if not usr_dir:
         return
-    path = pathlib.Path(usr_dir).expanduser().resolve()
+    path = files.user_path(usr_dir).resolve()
     source = _source_file(path)
+    if path.name == "__init__.py":
+        path = path.parent
     if path in _imported:
         return
     name = path.stem if path.is_file() else path.name
@@ -39,7 +48,17 @@ def import_usr_dir(usr_dir: str | os.PathLike[str] | None) -> None:
                 f"{source} registered nothing. It must use a registry decorator, or import "
                 "the modules that do (from . import my_problem)."
             )
-    _imported.append(path)
+    _imported[path] = name
+
+
+def forget(package: str) -> None:
+    """Undoes the import of a user's module, so that a corrected one can take its names."""
+    for kind in _kinds():
+        kind.forget(package)
+    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+        del sys.modules[name]
+    for path in [path for path, name in _imported.items() if name == package]:
+        del _imported[path]
 
 
 def _source_file(path: pathlib.Path) -> pathlib.Path:
@@ -66,8 +85,12 @@ def _belongs_elsewhere(name: str, source: pathlib.Path) -> bool:
     return bool(spec and spec.origin and pathlib.Path(spec.origin).resolve() != source)
 
 
+def _kinds() -> list[registry.Registry]:
+    return [*registry.HELP_HEADINGS.values(), registry.Registries.config_importers]
+
+
 def _count_names() -> int:
-    return sum(map(len, registry.HELP_HEADINGS.values()))
+    return sum(len(kind) + len(kind.schemes()) for kind in _kinds())
 
 
 def _execute(name: str, path: pathlib.Path, source: pathlib.Path) -> None:
@@ -75,11 +98,12 @@ def _execute(name: str, path: pathlib.Path, source: pathlib.Path) -> None:
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # Last, so that its neighbours can be imported but cannot shadow installed packages.
-    sys.path.append(str(path.parent))
+    added = [] if str(path.parent) in sys.path else [str(path.parent)]
+    sys.path.extend(added)
     try:
         spec.loader.exec_module(module)
-    except Exception as error:
-        del sys.modules[name]
+    except (Exception, SystemExit) as error:
+        forget(name)
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename.startswith(str(path))]
         place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
@@ -87,4 +111,4 @@ def _execute(name: str, path: pathlib.Path, source: pathlib.Path) -> None:
             f"Importing {path} failed{place}: {type(error).__name__}: {error}"
         ) from error
     finally:
-        sys.path.remove(str(path.parent))
+        sys.path[:] = [entry for entry in sys.path if entry not in added]

@@ -1,11 +1,12 @@
 """The Python forms of the commands: `t2rl.train`, `t2rl.load` and `t2rl.evaluate`."""
 
+import contextlib
 import dataclasses
 import pathlib
 import sys
 from typing import Any
 
-from t2rl import registry, usr_dir
+from t2rl import files, registry, usr_dir
 from t2rl.configs import updated
 from t2rl.errors import UsageError
 from t2rl.hparams import HParams
@@ -32,12 +33,17 @@ def train(
 ) -> dict[str, Any]:
     """Does what `t2rl-trainer` does with the same flags, and returns the summary.
 
-    `hparams` is the flag's text, or a dict or HParams of overrides.
+    `hparams` is the flag's text, a dict of overrides, or an HParams. One that names
+    an `agent`, as every registered set does, stands in for the problem's default set.
     """
+    set_values = None
+    if isinstance(hparams, HParams) and "agent" in hparams and not hparams_set:
+        hparams_set, set_values, hparams = "custom", hparams.values(), None
     request = make_request(
         problem=problem,
         hparams=hparams,
         hparams_set=hparams_set,
+        set_values=set_values,
         model=model,
         train_steps=train_steps,
         output_dir=output_dir,
@@ -47,7 +53,8 @@ def train(
         warm_start_from=warm_start_from,
         t2rl_usr_dir=t2rl_usr_dir,
     )
-    return run.execute(plan_training(request, config), sys.argv)
+    # The calling program's arguments may hold secrets of its own.
+    return run.execute(plan_training(request, config), sys.argv[:1])
 
 
 def load(
@@ -150,6 +157,7 @@ def evaluate_run(
     """Evaluates a stored run, and returns a summary."""
     plan, stored = plan_of_stored_run(request)
     state = _read_checkpoint(plan, checkpoint)
+    _refuse_overwriting_a_run(report_dir)
     # Other data is the user's choice once they name it; otherwise it is the run's.
     names_other_data = request.data_dir or request.overrides
     with interruption.immediate(), run.opened_problem(plan, stored) as problem:
@@ -172,27 +180,32 @@ def score_predictions(
 ) -> dict[str, Any]:
     """Scores a file of answers, and returns a summary."""
     plan = resolve(request) if request.problem else plan_of_stored_run(request)[0]
-    evaluation = plan.make_problem().score_predictions(pathlib.Path(predictions).expanduser())
+    _refuse_overwriting_a_run(report_dir)
+    with contextlib.closing(plan.make_problem()) as problem:
+        evaluation = problem.score_predictions(files.user_path(predictions))
     summary = results.summarise(plan, None, evaluation, 0, 0.0)
     if report_dir:
         results.write(_report_folder(report_dir), plan, summary, evaluation, None)
     return summary
 
 
-def _report_folder(report_dir: PathLike) -> pathlib.Path:
-    folder = pathlib.Path(report_dir).expanduser()
-    if RunDirectory(folder).stored():
+def _refuse_overwriting_a_run(folder: PathLike | None) -> None:
+    if folder and RunDirectory(folder).stored():
         raise UsageError(f"--report_dir={folder} would overwrite a run's results. Name another.")
+
+
+def _report_folder(report_dir: PathLike) -> pathlib.Path:
+    folder = files.user_path(report_dir)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def _read_checkpoint(plan: Plan, choice: PathLike | None) -> dict[str, Any]:
     saved = RunDirectory(plan.output_dir).checkpoints
-    if choice in (None, "latest"):
+    if not choice or choice == "latest":
         state = saved.latest()
     else:
-        state = checkpoints.read(saved.best_path if choice == "best" else pathlib.Path(str(choice)))
+        state = checkpoints.read(saved.best_path if choice == "best" else files.user_path(choice))
     if state is None:
         raise UsageError(f"{plan.output_dir} has no checkpoint yet. Train it first.")
     if "policy" not in state:

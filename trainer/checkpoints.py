@@ -46,6 +46,13 @@ def write(path: pathlib.Path, state: dict[str, Any]) -> None:
         except RuntimeError as error:
             # torch wraps the error of a full disk in one of its own.
             raise error.__context__ or error from None
+        file.flush()
+        # Otherwise this would come to light only when the run has to resume.
+        if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
+            raise UsageError(
+                f"A checkpoint cannot hold {', '.join(sorted(unsafe))}. Make state_dict return "
+                "only tensors, arrays, numbers, text, bytes, lists, tuples and dicts."
+            )
 
 
 class UnreadableError(UsageError):
@@ -57,13 +64,13 @@ def read(path: pathlib.Path) -> dict[str, Any]:
     try:
         # Mapped, so that reading the policy does not load a replay buffer too.
         state = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (FileNotFoundError, PermissionError) as error:
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except Exception as error:
         raise UnreadableError(
             f"{path} is damaged, or holds more than tensors and plain data."
         ) from error
-    if not isinstance(state, dict):
+    if not (isinstance(state, dict) and isinstance(state.get("format_version", 0), int)):
         raise UnreadableError(f"{path} holds no state dict.")
     if state.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise UsageError(f"{path} was written by a later t2rl. Upgrade t2rl to read it.")

@@ -34,6 +34,13 @@ _HPARAM_FLAGS = (
     "eval_early_stopping_metric_delta",
 )
 _FLAGS = {name: name for name in _HPARAM_FLAGS} | {"eval_early_stopping_metric": "best_metric"}
+_TENSOR2TENSOR_ONLY = {
+    "worker_gpu": "--device chooses the GPU.",
+    "schedule": "A run always trains and then evaluates; t2rl-eval only evaluates.",
+    "eval_steps": "The size of an evaluation is an hparam; --hparams_help lists them.",
+    "generate_data": "Missing data is fetched without it.",
+    "tmp_dir": "Downloads go straight to --data_dir.",
+}
 
 
 def common_flags() -> flags.FlagValues:
@@ -130,6 +137,8 @@ def _parse(values: flags.FlagValues, argv: list[str]) -> Request:
         _, *positional = values([program, *rest])
     except flags.UnrecognizedFlagError as error:
         hint = suggest(f"--{error.flagname}", [f"--{name}" for name in values])
+        if error.flagname in _TENSOR2TENSOR_ONLY:
+            hint = f" {_TENSOR2TENSOR_ONLY[error.flagname]}"
         raise UsageError(
             f"Unknown flag --{error.flagname}.{hint} --help lists the flags; a hyperparameter "
             "goes in --hparams=name=value."

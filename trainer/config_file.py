@@ -21,13 +21,17 @@ _TEXT_FLAGS = (
     "warm_start_from",
     "t2rl_usr_dir",
 )
-_OTHER_SPELLINGS = {"t2t_usr_dir": "t2rl_usr_dir", "seed": "random_seed"}
+_OTHER_SPELLINGS = {
+    "t2t_usr_dir": "t2rl_usr_dir",
+    "seed": "random_seed",
+    "eval_early_stopping_metric": "best_metric",
+}
 _MAX_MEGABYTES = 1
 
 
 def read(path: PathLike) -> Request:
     """Returns the request in a file. Its keys are flags; any other key is an hparam."""
-    path = pathlib.Path(path).expanduser()
+    path = files.user_path(path)
     suffix = path.suffix.lower()
     if suffix == ".py":
         content = _import_python(path)
@@ -69,6 +73,9 @@ def _to_request(content: Any) -> Request:
     elif not isinstance(hparams, str | None):
         raise UsageError("hparams must hold keys and values, or text such as `set,name=value`.")
     request = make_request(hparams=hparams, **flags)
+    for layer in request.overrides:
+        if repeated := layer.keys() & loose.keys():
+            raise UsageError(f"{min(repeated)} is given twice, in hparams and beside it.")
     return dataclasses.replace(request, overrides=(*request.overrides, loose))
 
 

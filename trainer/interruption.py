@@ -1,11 +1,15 @@
 """Turns Ctrl-C and SIGTERM into a stop at a moment that can be saved."""
 
 import contextlib
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# `timeout` and other wrappers deliver one signal twice: to the process, then to its group.
+_ECHO_SECONDS = 1.0
 
 
 class Interrupted(KeyboardInterrupt):
@@ -40,13 +44,20 @@ def immediate() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def deferred() -> Iterator[list[int]]:
-    """Yields a list that receives the first signal. A second one raises Interrupted."""
+    """Yields a list that receives the first signal. A later one raises Interrupted."""
     received: list[int] = []
+    received_at = 0.0
 
     def note(number: int) -> None:
-        if received:
+        nonlocal received_at
+        if not received:
+            received_at = time.monotonic()
+            received.append(number)
+            # Not `print`, which this handler may have interrupted.
+            with contextlib.suppress(OSError):
+                os.write(2, b"\nSaving after this step. Interrupt again to stop without saving.\n")
+        elif time.monotonic() - received_at >= _ECHO_SECONDS:
             raise Interrupted(number, "Interrupted again: stopped without a new checkpoint.")
-        received.append(number)
 
     with _handled_by(note):
         yield received

@@ -40,6 +40,7 @@ class LoopState:
     unlogged: dict[str, tuple[float, int]] = dataclasses.field(default_factory=dict)
     validation: dict[str, float | None] = dataclasses.field(default_factory=dict)
     validation_step: int = 0
+    best_metric: str = ""
     best_score: float = -math.inf
     gain_score: float = -math.inf
     gain_step: int = 0
@@ -85,16 +86,19 @@ class Loop:
             MetricsLog(path, step=agent.step, size=size) as log,
             console.Progress("Training", total, agent.step_unit, done=agent.step) as progress,
         ):
+            # As after each validation, so that a resumed run is in the same mode.
+            self._policy.train()
             last_saved = time.monotonic()
             while not self.stop_reason():
                 before = agent.step
                 self._turn(log)
-                progress.update(agent.step, self._shown)
                 overdue = 0 < self._hparams.save_checkpoints_secs <= time.monotonic() - last_saved
                 stopping = bool(signals)
                 if stopping or overdue or self.stop_reason() or self._passed(before, _CHECKPOINTS):
                     self._save(log)
                     last_saved = time.monotonic()
+                # After the save: Ctrl-C also ends a `tee` that reads these lines.
+                progress.update(agent.step, self._shown)
                 if stopping:
                     break
         if signals:
@@ -140,10 +144,11 @@ class Loop:
             self.state.unlogged[name] = (total + float(value), count + 1)
         for name, value in list(metrics.items())[:_METRICS_IN_PROGRESS_LINE]:
             if value is not None:
-                self._shown[name] = value
+                self._shown[name] = value if isinstance(value, int) else float(value)
 
     def _validate(self) -> Metrics:
         state, step, problem = self.state, self._agent.step, self._problem
+        self._require_finite_weights()
         self._policy.eval()
         state.validation = plain_metrics(problem.validate(self._policy))
         state.validation_step = step
@@ -154,6 +159,9 @@ class Loop:
                 f"best_metric={name} is not among the validation metrics "
                 f"({', '.join(state.validation)}).{suggest(name, state.validation)}"
             )
+        if state.best_metric not in ("", name):
+            state.best_score = state.gain_score = -math.inf
+        state.best_metric = name
         value = state.validation[name]
         if value is not None:
             falls = problem.lower_is_better and name == problem.headline_metric
@@ -162,14 +170,17 @@ class Loop:
                 state.gain_score, state.gain_step = score, step
             if score >= state.best_score:
                 state.best_score = score
-                best = {"step": step, "policy": self._policy.state_dict(), name: value}
+                best = {"step": step, "policy": self._policy.state_dict(), "score": value}
                 checkpoints.write(self._directory.checkpoints.best_path, best)
         return {f"validation/{name}": value for name, value in state.validation.items()}
 
-    def _save(self, log: MetricsLog) -> None:
+    def _require_finite_weights(self) -> None:
         # The update after the last finite loss may itself have overflowed.
         if not all(weights.isfinite().all() for weights in self._policy.parameters()):
             self._accumulate({"loss": math.nan})
+
+    def _save(self, log: MetricsLog) -> None:
+        self._require_finite_weights()
         self.state.metrics_size = log.sync()
         generators = {
             "python": random.getstate(),

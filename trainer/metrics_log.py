@@ -6,6 +6,7 @@ import os
 import pathlib
 from typing import Any, Self
 
+from t2rl import console
 from t2rl.evaluation import Metrics
 
 
@@ -22,8 +23,15 @@ def _plain_number(value: float | None) -> float | None:
 
 def read(path: pathlib.Path) -> list[dict[str, Any]]:
     """Returns the whole lines of a metrics file; a kill may have cut off the last."""
-    text = path.read_text(encoding="utf-8") if path.exists() else ""
-    return [json.loads(line) for line in text.split("\n")[:-1]]
+    content = path.read_bytes() if path.exists() else b""
+    lines = []
+    for number, line in enumerate(content.split(b"\n")[:-1], start=1):
+        try:
+            lines.append(json.loads(line))
+        except ValueError:
+            # A gap in a curve must not cost a finished run its summary.
+            console.warn(f"Line {number} of {path} is damaged, and is left out of the report.")
+    return lines
 
 
 class MetricsLog:

@@ -1,6 +1,7 @@
 """Resolves a request into classes and checked values."""
 
 import dataclasses
+import numbers
 import pathlib
 import re
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch
 
-from t2rl import registry, usr_dir
+from t2rl import files, registry, usr_dir
 from t2rl.agent import Agent
 from t2rl.context import Context, DataSource, build_groups
 from t2rl.errors import IncompatibleError, T2RLError, UsageError, suggest
@@ -57,7 +58,7 @@ class Plan:
         return {name: plain(value) for name, value in sorted(self._values(secret=False).items())}
 
     def secrets(self) -> list[str]:
-        return [value for value in self._values(secret=True).values() if value]
+        return [str(value) for value in self._values(secret=True).values() if value]
 
     def settings(self) -> dict[str, Any]:
         """Returns what defines the run besides its hyperparameters, as JSON data."""
@@ -90,14 +91,14 @@ def plain(value: Any) -> Any:
 
 
 def absolute(path: PathLike | None) -> pathlib.Path | None:
-    return pathlib.Path(path).expanduser().resolve() if path else None
+    return files.user_path(path).resolve() if path else None
 
 
 def resolve(request: Request, *, base_values: Mapping[str, Any] | None = None) -> Plan:
     """Looks up every name and checks every value. `base_values` stand in for the set's."""
     usr_dir.import_usr_dir(request.t2rl_usr_dir)
     try:
-        return _resolve(request, base_values)
+        return _resolve(request, request.set_values or base_values)
     except IncompatibleError as error:
         fitting = [name for name in registry.list_hparams() if _fits(request, name)]
         cure = f" Sets that work with {request.problem}: {', '.join(fitting)}." if fitting else ""
@@ -116,9 +117,15 @@ def _resolve(request: Request, base_values: Mapping[str, Any] | None) -> Plan:
     problem_name, problem_class = _find_problem(request.problem)
     # Asked of an instance, since an environment's defaults can depend on its spaces.
     unconfigured = problem_class()
-    hparams_set = request.hparams_set or unconfigured.default_hparams_set
+    if not hasattr(unconfigured, "headline_metric"):
+        raise UsageError(f"{problem_name} has no headline_metric. Set it in its class.")
+    hparams_set = request.hparams_set or getattr(unconfigured, "default_hparams_set", "")
+    if not hparams_set:
+        raise UsageError(f"{problem_name} has no default_hparams_set. Name a set with --hparams.")
+    set_function = None
     if base_values is None:
         hparams_set = registry.Registries.hparams.spelling(hparams_set)
+        set_function = registry.Registries.hparams.untransformed(hparams_set)
         base_values = _set_values(hparams_set)
 
     def chosen(name: str) -> str:
@@ -131,7 +138,11 @@ def _resolve(request: Request, base_values: Mapping[str, Any] | None) -> Plan:
             f"`agent`, one of: {', '.join(registry.list_agents())}."
         )
     agent_name = registry.Registries.agents.spelling(chosen("agent"))
-    usual_model = base_values.get("model") or unconfigured.default_model
+    usual_model = (
+        base_values.get("model") or getattr(unconfigured, "default_model", "") or chosen("model")
+    )
+    if not usual_model:
+        raise UsageError(f"{problem_name} has no default_model. Name a model with --model.")
     model_name = registry.Registries.models.spelling(chosen("model") or usual_model)
     agent_class, model = registry.agent(agent_name), registry.model(model_name)
     groups: tuple[type[HParamGroup], ...] = (
@@ -145,10 +156,10 @@ def _resolve(request: Request, base_values: Mapping[str, Any] | None) -> Plan:
     orphans = declared_fields(_model_groups(registry.model(usual_model))).keys() - fields.keys()
     base_values = {name: value for name, value in base_values.items() if name not in orphans}
     values, unread = _merge((base_values, *request.overrides), fields)
+    # Groups that share a name share its default too: hparams.json has room for one value.
+    values = {name: field.default for name, field in fields.items()} | values
 
-    seed = request.random_seed or 0
-    if not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
-        raise UsageError(f"random_seed={seed} must be a whole number from 0 to {_MAX_SEED}.")
+    seed = _checked_seed(request.random_seed or 0)
     folder = re.sub(r"[^\w.-]", "_", problem_name)
     plan = Plan(
         problem_name=problem_name,
@@ -162,11 +173,10 @@ def _resolve(request: Request, base_values: Mapping[str, Any] | None) -> Plan:
             device=choose_device(request.device or "auto"),
             data_dir=absolute(request.data_dir),
         ),
-        output_dir=pathlib.Path(
-            request.output_dir or f"runs/{folder}/{hparams_set}-seed{seed}"
-        ).expanduser(),
+        output_dir=files.user_path(request.output_dir or f"runs/{folder}/{hparams_set}-seed{seed}"),
         warm_start_from=absolute(request.warm_start_from),
-        usr_dir=absolute(request.t2rl_usr_dir),
+        usr_dir=absolute(request.t2rl_usr_dir)
+        or usr_dir.path_defining(problem_class, agent_class, model, set_function),
     )
     agent_class.check_fit(plan.make_problem(), model)
     if unread:
@@ -178,6 +188,12 @@ def _resolve(request: Request, base_values: Mapping[str, Any] | None) -> Plan:
             "--hparams_help lists those that are read."
         )
     return plan
+
+
+def _checked_seed(seed: Any) -> int:
+    if not (isinstance(seed, numbers.Integral) and 0 <= int(seed) <= _MAX_SEED):
+        raise UsageError(f"random_seed={seed!r} must be a whole number from 0 to {_MAX_SEED}.")
+    return int(seed)
 
 
 def _find_problem(name: str | None) -> tuple[str, type[Problem]]:

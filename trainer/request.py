@@ -18,11 +18,13 @@ class Request:
     """The trainer's flags. None means not given.
 
     Attributes:
+        set_values: The content of a set that is not registered.
         overrides: Layers of hyperparameters, later ones winning. Values may still be text.
     """
 
     problem: str | None = None
     hparams_set: str | None = None
+    set_values: Mapping[str, Any] | None = None
     overrides: tuple[Mapping[str, Any], ...] = ()
     output_dir: PathLike | None = None
     data_dir: PathLike | None = None

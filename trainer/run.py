@@ -66,7 +66,13 @@ def make_policy(plan: Plan, problem: Problem, state: Mapping[str, Any] | None) -
     """Builds the plan's policy on its device, with saved weights if there are any."""
     policy = plan.agent_class.make_policy(problem, plan.model).to(plan.context.device)
     if state is not None:
-        policy.load_state_dict(state)
+        try:
+            policy.load_state_dict(state)
+        except RuntimeError as error:
+            raise UsageError(
+                "The checkpoint does not fit this model. Keep the problem, the model and the "
+                f"sizes that it was trained with. {error}"
+            ) from error
     return policy
 
 

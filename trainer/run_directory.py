@@ -24,7 +24,16 @@ from t2rl.trainer.request import PathLike, Request
 FORMAT_VERSION = 1
 
 _DEFINING_SETTINGS = ("problem", "seed", "warm_start_from")
-_RECORD_KEYS = (*_DEFINING_SETTINGS, "format_version", "hparams_set", "data", "data_dir", "usr_dir")
+_RECORD_TYPES: dict[str, Any] = {
+    "format_version": int,
+    "problem": str,
+    "hparams_set": str,
+    "seed": int,
+    "data": dict | None,
+    "data_dir": str | None,
+    "usr_dir": str | None,
+    "warm_start_from": str | None,
+}
 _MAX_MEGABYTES = 16
 
 
@@ -68,7 +77,7 @@ class RunDirectory:
     """The files of one run."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = pathlib.Path(path).expanduser()
+        self.path = files.user_path(path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics_path = self.path / "metrics.jsonl"
         self.summary_path = self.path / "summary.json"
@@ -82,17 +91,25 @@ class RunDirectory:
             return None
         record = files.read_json(self._record_path, max_megabytes=_MAX_MEGABYTES)
         hparams = files.read_json(self._hparams_path, max_megabytes=_MAX_MEGABYTES)
-        is_record = isinstance(record, dict) and all(key in record for key in _RECORD_KEYS)
-        if isinstance(record, dict) and record.get("format_version", 0) > FORMAT_VERSION:
-            raise UsageError(f"{self.path} was written by a later t2rl. Upgrade t2rl to open it.")
-        if not (is_record and isinstance(hparams, dict) and "train_steps" in hparams):
-            raise UsageError(f"run.json or hparams.json in {self.path} is not a t2rl run's.")
-        return StoredRun(record, hparams)
+        match record, hparams:
+            case {"format_version": int(version)}, _ if version > FORMAT_VERSION:
+                raise UsageError(
+                    f"{self.path} was written by a later t2rl. Upgrade t2rl to open it."
+                )
+            case dict(), {"train_steps": int()} if _is_record(record):
+                return StoredRun(record, hparams)
+        raise UsageError(
+            f"run.json or hparams.json in {self.path} is damaged, or is not a t2rl run's. "
+            "Restore it, or use another --output_dir."
+        )
 
     def summary(self) -> dict[str, Any] | None:
-        if not self.summary_path.exists():
-            return None
-        return files.read_json(self.summary_path, max_megabytes=_MAX_MEGABYTES)
+        """Returns the summary, or None if it is missing or damaged, and so must be made again."""
+        with contextlib.suppress(UsageError):
+            summary = files.read_json(self.summary_path, max_megabytes=_MAX_MEGABYTES)
+            if isinstance(summary, dict) and {"step", "eval", "baselines"} <= summary.keys():
+                return summary
+        return None
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[StoredRun | None]:
@@ -113,7 +130,6 @@ class RunDirectory:
             raise UsageError(
                 f"Cannot write to {self.path}: {error.strerror}. Use another --output_dir."
             ) from error
-        leave_nothing = False
         try:
             stored = self.stored()
             if stored is None:
@@ -124,29 +140,27 @@ class RunDirectory:
                         partial.unlink()
                 yield stored
             except BaseException:
-                leave_nothing = stored is None and not self.checkpoints.paths()
-                if leave_nothing:
+                if stored is None and not self.checkpoints.paths():
                     self._remove_files()
                 raise
         finally:
-            lock.release()
-            if leave_nothing:
+            if not self._record_path.exists():
+                # Before the release, or another run could be holding the file that goes.
                 with contextlib.suppress(OSError):
                     self._lock_path.unlink(missing_ok=True)
                     for folder in created:
                         folder.rmdir()
+            lock.release()
 
     def begin(
         self, plan: Plan, data: DataSource | None, command: Sequence[str], stored: StoredRun | None
     ) -> None:
         """Writes run.json and hparams.json. A resumed run keeps its first command."""
-        for secret in plan.secrets():
-            command = [argument.replace(secret, "<secret>") for argument in command]
         record = {
             "format_version": FORMAT_VERSION,
             **plan.settings(),
             "data": data and dataclasses.asdict(data),
-            "command": stored.record.get("command") if stored else shlex.join(command),
+            "command": stored.record.get("command") if stored else _redacted(command, plan),
             "versions": _versions(),
         }
         files.write_json(self._record_path, record)
@@ -155,6 +169,7 @@ class RunDirectory:
 
     def _own_files(self) -> list[pathlib.Path]:
         fixed = [self._hparams_path, self.metrics_path, self.summary_path, self.checkpoints.folder]
+        fixed.append(self.path / "report.html")
         return [path for path in fixed if path.exists()] + list(self.path.glob("events.out.*"))
 
     def _refuse_foreign_files(self) -> None:
@@ -174,6 +189,24 @@ class RunDirectory:
         shutil.rmtree(self.checkpoints.folder, ignore_errors=True)
         for path in (*self._own_files(), self._record_path):
             path.unlink(missing_ok=True)
+
+
+def _is_record(record: dict[str, Any]) -> bool:
+    if not all(isinstance(record.get(key, ...), kind) for key, kind in _RECORD_TYPES.items()):
+        return False
+    data_keys = {field.name for field in dataclasses.fields(DataSource)}
+    return record["data"] is None or record["data"].keys() == data_keys
+
+
+def _redacted(command: Sequence[str], plan: Plan) -> str:
+    """Hides secrets by name as well as by value, since a later flag may have overridden one."""
+    text = "\0".join(command)
+    for name, field in plan.fields.items():
+        for spelling in (name, *field.declaration.aliases) if field.declaration.secret else ():
+            text = re.sub(rf"(--hp_{spelling}[\0=]|\b{spelling}\s*=)[^\0,]*", r"\1<secret>", text)
+    for secret in plan.secrets():
+        text = text.replace(secret, "<secret>")
+    return shlex.join(text.split("\0"))
 
 
 def _versions() -> dict[str, str]:

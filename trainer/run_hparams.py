@@ -22,7 +22,9 @@ class RunHParams(HParamGroup):
         None, "Stop once validation's headline metric reaches this.", may_change=True
     )
     best_metric: str | None = hparam(
-        None, "The validation metric that picks best.pt; none means the headline metric."
+        None,
+        "The validation metric that picks best.pt; none means the headline metric.",
+        may_change=True,
     )
     eval_early_stopping_steps: int | None = hparam(
         None,

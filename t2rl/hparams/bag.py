@@ -3,6 +3,7 @@
 import json
 import numbers
 import pprint
+import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -14,6 +15,8 @@ def cast(name: str, value: Any, kind: type) -> Any:
     """Returns `value` as a `kind` where nothing is lost: an int as a float, but not back."""
     if kind is type(None):
         return value
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise UsageError(f"Could not cast hparam {name!r}: the number is too large.")
     if isinstance(value, bool) == (kind is bool):
         if kind is float and isinstance(value, numbers.Real):
             return float(value)

@@ -14,6 +14,7 @@ import typing
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from t2rl import files
 from t2rl.errors import UsageError
 from t2rl.hparams import bag, overrides
 
@@ -64,7 +65,8 @@ class Field:
         """Returns `value`, which may be text, with the declared type; checks its range."""
         kind = self.annotation
         if typing.get_origin(kind) in (types.UnionType, typing.Union):
-            if value is None or str(value).strip().lower() in ("", "none", "null"):
+            is_word = isinstance(value, str) and value.strip().lower() in ("", "none", "null")
+            if value is None or is_word:
                 return None
             kind = typing.get_args(kind)[0]
         is_list = typing.get_origin(kind) is tuple
@@ -78,7 +80,7 @@ class Field:
     def _convert_item(self, value: Any, kind: type) -> Any:
         if kind is pathlib.Path and isinstance(value, str | os.PathLike):
             # Absolute, so that the run finds the file again from any directory.
-            return pathlib.Path(value).expanduser().resolve()
+            return files.user_path(value).resolve()
         if isinstance(value, str) and kind is not str:
             value = overrides.parse_scalar(self.name, value.lower(), kind)
         elif kind is int and isinstance(value, float) and value.is_integer():

@@ -66,6 +66,10 @@ class RangedHParams:
     def _set(self, name: str, kind: str, scale: int | None, **spec: Any) -> None:
         if spec.get("minValue", 0) > spec.get("maxValue", 0):
             raise UsageError(f"The range of {name!r} has its minimum above its maximum.")
+        if [] in spec.values():
+            raise UsageError(f"The range of {name!r} is empty. Give it at least one value.")
+        if scale in (self.LOG_SCALE, self.REVERSE_LOG_SCALE) and spec.get("minValue", 1) <= 0:
+            raise UsageError(f"The range of {name!r} has a log scale, so it must start above 0.")
         if scale is not None:
             if scale not in _SCALE_NAMES:
                 raise UsageError(f"The scale of {name!r} must be a RangedHParams.*_SCALE.")
