@@ -1,0 +1,69 @@
+"""Gives every episode a seed of its own, in whichever way its environment takes one."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from t2rl.errors import UsageError
+
+# The range that every generator accepts, those of C libraries included.
+_SEED_COUNT = 2**31
+
+
+class EpisodeSeeds:
+    """Maps (environment, episode) to a seed. None repeats within 2**31 episodes."""
+
+    def __init__(self, seed: int, num_envs: int) -> None:
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise UsageError(f"seed={seed!r} must be a whole number, 0 or more.")
+        stride, self._offset = np.random.SeedSequence(int(seed)).generate_state(2).tolist()
+        self._stride = stride | 1  # An odd stride visits every seed before it repeats one.
+        self._num_envs = num_envs
+
+    def __call__(self, index: int, episode: int) -> int:
+        return (self._offset + self._stride * (episode * self._num_envs + index)) % _SEED_COUNT
+
+
+def layers(env: Any) -> list[Any]:
+    """Returns an environment's Gym or Gymnasium wrappers, outermost first, and then itself."""
+    found = [env]
+    while getattr(env, "unwrapped", env) is not env and hasattr(env, "env"):
+        env = env.env
+        found.append(env)
+    return found
+
+
+def takes_keyword(env: Any, method: str, keyword: str) -> bool:
+    """Returns whether the innermost method names this keyword, and its wrappers pass it on."""
+    try:
+        *wrappers, inner = (
+            inspect.signature(getattr(layer, method)).parameters for layer in layers(env)
+        )
+    except (AttributeError, ValueError):  # No such method, or a compiled one.
+        return False
+    return keyword in inner and all(
+        keyword in names or any(each.kind is each.VAR_KEYWORD for each in names.values())
+        for names in wrappers
+    )
+
+
+def seeded_reset(env: Any) -> Callable[..., Any]:
+    """Returns `reset(seed=..., **keywords)` for an environment of any vintage."""
+    if takes_keyword(env, "reset", "seed"):
+        return env.reset
+    inner = layers(env)[-1]
+    seeders = (getattr(layer, name, None) for layer in layers(env) for name in ("seed", "set_seed"))
+    seeder = next(filter(callable, seeders), None)
+
+    def reset(*, seed: int | None = None, **keywords: Any) -> Any:
+        if seed is not None:
+            # Old Gym's base class has this generator, and at times a seed() that does nothing.
+            if isinstance(getattr(inner, "np_random", None), np.random.Generator):
+                inner.np_random = np.random.default_rng(seed)
+            if seeder is not None:
+                seeder(seed)
+        return env.reset(**keywords)
+
+    return reset

@@ -1,0 +1,233 @@
+"""Many copies of any environment, in worker processes or in this one.
+
+with VectorEnv(make_env, 8) as envs:
+    envs.reset(seed=1)
+    envs.step(0)                    # All of them.
+    envs.step({2: 1, 5: 0})         # Two of them: {2: result, 5: result}.
+"""
+
+import dataclasses
+import functools
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from t2rl.envs.env_group import EnvGroup
+from t2rl.envs.seeding import EpisodeSeeds
+from t2rl.envs.worker_pool import LocalPool, WorkerPool
+from t2rl.errors import UsageError
+
+Indices = int | Iterable[int] | None
+
+_MOST_ENVS = 1_000_000
+_MOST_WORKERS = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Same:
+    """Marks a list or dict as one value, which `step` or `set` gives to every environment."""
+
+    value: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Each:
+    """Marks an argument as one value for each environment: a list, or a dict by index."""
+
+    values: list[Any] | Mapping[int, Any]
+
+
+class VectorEnv:
+    """Copies of an environment that has `reset` and `step`, whatever those take and return.
+
+    Every result is a dict by index, in ascending order, and is the caller's to keep.
+
+    Args:
+        make_env: Builds one environment. A lambda or a generated class will do.
+        num_envs: How many.
+        num_workers: How many processes share them; by default one for each CPU. With 0 they
+            run in this process, with the same results.
+        seed: Decides the seed of every episode, until `reset` is given another.
+        timeout_seconds: How long a worker may take over one command. None waits for ever.
+
+    Attributes:
+        finished: For each environment, whether its latest step ended its episode.
+    """
+
+    group_class: ClassVar[type[EnvGroup]] = EnvGroup
+
+    def __init__(
+        self,
+        make_env: Callable[[], Any],
+        num_envs: int,
+        *,
+        num_workers: int | None = None,
+        seed: int = 0,
+        timeout_seconds: float | None = 120.0,
+    ) -> None:
+        if not callable(make_env):
+            raise UsageError(
+                f"make_env must be a class or function that builds an environment, not "
+                f"{make_env!r:.100}."
+            )
+        num_workers = _usable_cpus() if num_workers is None else num_workers
+        self.num_envs = _checked("num_envs", num_envs, 1, _MOST_ENVS)
+        self.num_workers = min(_checked("num_workers", num_workers, 0, _MOST_WORKERS), num_envs)
+        if timeout_seconds is not None and not timeout_seconds > 0:
+            raise UsageError(f"timeout_seconds={timeout_seconds!r} must be above 0, or None.")
+        self.finished = [False] * num_envs
+        self._seeds = [EpisodeSeeds(seed, num_envs)] * num_envs
+        self._episodes = [0] * num_envs
+        make_group = functools.partial(self.group_class, make_env)
+        self.pool = (
+            WorkerPool(make_group, num_envs, self.num_workers, timeout_seconds or math.inf)
+            if num_workers
+            else LocalPool(make_group, num_envs)
+        )
+
+    def reset(
+        self, indices: Indices = None, *, seed: int | None = None, **keywords: Any
+    ) -> dict[int, Any]:
+        """Starts the next episode of one, some or all. A seed starts their sequences afresh."""
+        chosen = self._chosen(indices, keywords.values())
+        if seed is not None:
+            seeds = EpisodeSeeds(seed, self.num_envs)
+            for index in chosen:
+                self._seeds[index], self._episodes[index] = seeds, 0
+        arguments = {}
+        for index in chosen:
+            own_seed = self._seeds[index](index, self._episodes[index])
+            arguments[index] = own_seed, _own(keywords, index)
+            self._episodes[index] += 1
+            self.finished[index] = False
+        return self._each("reset", arguments)
+
+    def step(self, actions: Any) -> dict[int, Any]:
+        """Steps all with one action or a list of them, or some with a dict by index.
+
+        An environment that was never reset is reset first, so that it has its own seed.
+        """
+        arguments = {index: (action,) for index, action in self._spread(actions).items()}
+        if unseeded := [index for index in arguments if not self._episodes[index]]:
+            self.reset(unseeded)
+        return self._each("step", arguments)
+
+    def get(self, name: str, *keys: Any, indices: Indices = None) -> dict[int, Any]:
+        """Reads `env.name[key][key]...`. The name may be dotted, and a key may be an `Each`."""
+        chosen = self._chosen(indices, keys)
+        return self._each("get", {index: (name, *_own(keys, index)) for index in chosen})
+
+    def set(self, name: str, values: Any) -> None:
+        """Sets an attribute. The values are shared out as `step` shares out actions."""
+        self._each("set", {index: (name, value) for index, value in self._spread(values).items()})
+
+    def call(
+        self,
+        method: str | Callable[..., Any],
+        /,
+        *args: Any,
+        indices: Indices = None,
+        **keywords: Any,
+    ) -> dict[int, Any]:
+        """Calls a method by name, or `method(env, ...)`. Any argument may be an `Each`."""
+        chosen = self._chosen(indices, [*args, *keywords.values()])
+        return self._each(
+            "call", {index: (method, _own(args, index), _own(keywords, index)) for index in chosen}
+        )
+
+    def close(self) -> None:
+        """Closes the environments and ends the workers. A second call does nothing."""
+        self.pool.close()
+
+    def __len__(self) -> int:
+        return self.num_envs
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _each(self, operation: str, arguments: dict[int, tuple]) -> dict[int, Any]:
+        shares = [
+            {index: arguments[index] for index in share if index in arguments}
+            for share in self.pool.shares
+        ]
+        replies = self.pool.ask("each", [(operation, own) if own else None for own in shares])
+        results = {index: result for some, _ in replies for index, result in some.items()}
+        if operation == "step":
+            for index, result in results.items():
+                self.finished[index] = _ends_episode(result)
+        for _, failure in replies:
+            if failure is not None:
+                failure.results = results
+                raise failure
+        return results
+
+    def _spread(self, values: Any) -> dict[int, Any]:
+        if isinstance(values, Each):
+            values = values.values if isinstance(values.values, Mapping) else list(values.values)
+        if isinstance(values, Mapping):
+            return {index: values[index] for index in self._valid(values)}
+        if isinstance(values, list):
+            if len(values) != self.num_envs:
+                raise UsageError(
+                    f"There are {len(values)} values for {self.num_envs} environments. Give one "
+                    "for each, a dict by index for some, or Same(value) for all."
+                )
+            return dict(enumerate(values))
+        value = values.value if isinstance(values, Same) else values
+        return dict.fromkeys(range(self.num_envs), value)
+
+    def _chosen(self, indices: Indices, arguments: Iterable[Any]) -> list[int]:
+        """Returns the indices named, or else those for which the arguments have values."""
+        covered = [self._spread(each).keys() for each in arguments if isinstance(each, Each)]
+        if indices is None:
+            indices = set().union(*covered) if covered else range(self.num_envs)
+        chosen = self._valid(indices if isinstance(indices, Iterable) else [indices])
+        if missing := [index for index in chosen if any(index not in keys for keys in covered)]:
+            raise UsageError(f"An Each(...) has no value for environment {missing[0]}. Add one.")
+        return chosen
+
+    def _valid(self, indices: Iterable[Any]) -> list[int]:
+        valid = set()
+        for index in indices:
+            if not _is_whole(index) or not 0 <= index < self.num_envs:
+                raise UsageError(
+                    f"{index!r:.100} is not the index of an environment: they run from 0 to "
+                    f"{self.num_envs - 1}. To give all of them one dict, wrap it in Same(...)."
+                )
+            valid.add(int(index))
+        return sorted(valid)
+
+
+def _own(arguments: Any, index: int) -> Any:
+    """Returns a tuple or dict of arguments with each `Each` replaced by one environment's value."""
+    if isinstance(arguments, dict):
+        return dict(zip(arguments, _own(arguments.values(), index), strict=True))
+    return tuple(each.values[index] if isinstance(each, Each) else each for each in arguments)
+
+
+def _ends_episode(result: Any) -> bool:
+    """Reads (_, _, done), (_, _, done, info) or (_, _, terminated, truncated, info)."""
+    if not isinstance(result, tuple):
+        return False
+    return any(isinstance(flag, int | np.bool_) and flag for flag in result[2:4])
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def _checked(name: str, value: int, least: int, most: int) -> int:
+    if not _is_whole(value) or not least <= value <= most:
+        raise UsageError(f"{name}={value!r} must be a whole number from {least} to {most:,}.")
+    return int(value)
+
+
+def _usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

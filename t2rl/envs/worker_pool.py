@@ -1,0 +1,258 @@
+"""Runs groups of environments in worker processes, or one group in this process."""
+
+import contextlib
+import copy
+import functools
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from t2rl import usr_dir
+from t2rl.envs import shared_memory
+from t2rl.envs.failures import WorkerError
+from t2rl.errors import T2RLError, UsageError
+
+_LEAST_START_SECONDS = 120.0
+_CLOSE_SECONDS = 5.0
+_CHECK_SECONDS = 0.25
+_CLOSED = "These environments have been closed. Make new ones."
+
+# Unlike multiprocessing, this does not run the user's main script, and its imports, again.
+_WORKER = (
+    "import sys; descriptors, sys.path[:] = sys.argv[1:5], sys.argv[5:]; del sys.argv[1:]; "
+    "from t2rl.envs.worker import serve; serve(*map(int, descriptors))"
+)
+# Leads the workers' process group, and kills it when its input ends, as it does when the parent
+# dies. A thread in the worker could not: compiled code that is stuck holds the interpreter lock.
+_GUARD = "trap '' HUP INT TERM; read line; kill -s KILL 0"
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class LocalPool:
+    """One group in this process, behind the face of `WorkerPool`."""
+
+    def __init__(self, make_group: Callable[[range], Any], num_envs: int) -> None:
+        self.shares = [range(num_envs)]
+        self.pids: list[int] = []
+        self._group = make_group(self.shares[0])
+
+    def ask(self, method: str, arguments: Sequence[tuple | None]) -> list[Any]:
+        (own,) = arguments
+        run = self._method(method)
+        # Copied as a worker's would be, so that a later step cannot change an earlier result.
+        return [] if own is None else [copy.deepcopy(run(*copy.deepcopy(own)))]
+
+    def ask_all(self, method: str) -> list[Any]:
+        return [self._method(method)()]
+
+    def share(self, layout: shared_memory.Layout) -> dict[str, np.ndarray]:
+        arrays = {name: np.zeros(*form) for name, form in layout.items()}
+        self._method("share")(arrays)
+        return arrays
+
+    def close(self) -> None:
+        group, self._group = self._group, None
+        if group is not None:
+            group.close()
+
+    def _method(self, name: str) -> Any:
+        if self._group is None:
+            raise WorkerError(_CLOSED)
+        return getattr(self._group, name)
+
+
+class WorkerPool:
+    """Processes that each hold `make_group(indices)` and call its methods on request.
+
+    Attributes:
+        shares: The indices of each worker's environments.
+        pids: Each worker's process id.
+    """
+
+    def __init__(
+        self,
+        make_group: Callable[[range], Any],
+        num_envs: int,
+        num_workers: int,
+        timeout_seconds: float,
+    ) -> None:
+        try:
+            maker = cloudpickle.dumps(make_group)
+        except (pickle.PicklingError, TypeError, RuntimeError) as error:
+            raise UsageError(
+                f"make_env cannot be sent to a worker: {error}. Open files, locks and "
+                "connections inside it, not before it, or use num_workers=0."
+            ) from error
+        bounds = [num_envs * number // num_workers for number in range(num_workers + 1)]
+        self.shares = [range(*bounds[number : number + 2]) for number in range(num_workers)]
+        self._timeout_seconds = timeout_seconds
+        self._workers: list[_Worker] = []
+        self._arrays = shared_memory.new_memory()
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD], stdin=subprocess.PIPE, process_group=0
+        )
+        self._release = weakref.finalize(self, _release, self._workers, self._guard, self._arrays)
+        _pools.add(self)
+        try:
+            for share in self.shares:
+                self._workers.append(_Worker(share, self._arrays, self._guard.pid))
+            paths = [str(path) for path in usr_dir.imported_paths()]
+            starts = [pickle.dumps(("start", (paths, maker, share))) for share in self.shares]
+            self._exchange(starts, max(timeout_seconds, _LEAST_START_SECONDS))
+        except BaseException:
+            self.close()
+            raise
+        self.pids = [worker.process.pid for worker in self._workers]
+
+    def ask(self, method: str, arguments: Sequence[tuple | None]) -> list[Any]:
+        """Calls a method in each worker whose arguments are not None, and returns the results."""
+        messages = [None if own is None else cloudpickle.dumps((method, own)) for own in arguments]
+        return self._exchange(messages, self._timeout_seconds)
+
+    def ask_all(self, method: str) -> list[Any]:
+        """Calls a method without arguments in every worker: the quickest command."""
+        return self._exchange([_bare(method)] * len(self._workers), self._timeout_seconds)
+
+    def share(self, layout: shared_memory.Layout) -> dict[str, np.ndarray]:
+        """Returns arrays in shared memory, which each group is given too."""
+        arrays = shared_memory.map_arrays(self._arrays, layout)
+        self.ask("share", [(layout,)] * len(self._workers))
+        return arrays
+
+    def close(self) -> None:
+        self._release()
+
+    def _exchange(self, messages: Sequence[bytes | None], seconds: float) -> list[Any]:
+        if not self._release.alive:
+            raise WorkerError(_CLOSED)
+        try:
+            asked = []
+            for worker, message in zip(self._workers, messages, strict=True):
+                if worker.busy:  # KeyboardInterrupt cut the last exchange short.
+                    worker.receive(seconds)
+                if message is not None:
+                    worker.send(message)
+                    asked.append(worker)
+            # The last to start is the last to finish, as a rule, so this process wakes once.
+            replies = [worker.receive(seconds) for worker in reversed(asked)]
+        except WorkerError:
+            self.close()
+            raise
+        results = [pickle.loads(reply) if reply else None for reply in reversed(replies)]
+        for result in results:
+            if isinstance(result, T2RLError):
+                raise result
+        return results
+
+    def _disown(self) -> None:
+        if self._release.detach() and self._guard.stdin:
+            self._guard.stdin.close()
+
+
+class _Worker:
+    def __init__(self, share: range, arrays: int, process_group: int) -> None:
+        self._share = share
+        self.busy = False
+        their_input, output = os.pipe()
+        incoming, their_output = os.pipe()
+        messages = shared_memory.new_memory()
+        self.channel = shared_memory.Channel(incoming, output, messages)
+        theirs = (their_input, their_output, messages, arrays)
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _WORKER, *map(str, theirs), *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                env={**_ONE_THREAD, "PYTHONUNBUFFERED": "1", **os.environ},
+                pass_fds=theirs,
+                process_group=process_group,  # Out of reach of the terminal's Ctrl-C.
+            )
+        finally:
+            os.close(their_input)
+            os.close(their_output)
+        self._poller = select.poll()
+        self._poller.register(incoming, select.POLLIN)
+
+    def send(self, message: bytes) -> None:
+        self.busy = True
+        try:
+            self.channel.send(message)
+        except BrokenPipeError:
+            raise self._death() from None
+
+    def receive(self, seconds: float) -> memoryview:
+        # Counted in checks, not by the clock, which runs on while a job is suspended.
+        waited = 0.0
+        while not self._poller.poll(_CHECK_SECONDS * 1000):
+            waited += _CHECK_SECONDS
+            if self.process.poll() is not None:  # A child of its own keeps the pipe open.
+                raise self._death()
+            if waited >= seconds:
+                raise WorkerError(
+                    f"{self._name()} gave no answer in {seconds:g} seconds and was stopped. "
+                    "If it is slow and not stuck, raise timeout_seconds."
+                )
+        self.busy = False
+        try:
+            return self.channel.receive()
+        except EOFError:
+            raise self._death() from None
+
+    def _death(self) -> WorkerError:
+        self.busy = True
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(_CLOSE_SECONDS)
+        code = self.process.returncode or 0
+        how = f"exited with status {code}"
+        if code < 0:
+            how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        cure = "Did memory run out?" if code == -signal.SIGKILL else "Debug it with num_workers=0."
+        return WorkerError(f"{self._name()} {how}. {cure}")
+
+    def _name(self) -> str:
+        first, last = self._share[0], self._share[-1]
+        which = f"environment {first}" if first == last else f"environments {first} to {last}"
+        return f"The worker of {which}"
+
+
+@functools.cache
+def _bare(method: str) -> bytes:
+    return pickle.dumps((method, ()))
+
+
+def _release(workers: list[_Worker], guard: subprocess.Popen, arrays: int) -> None:
+    """Lets the idle workers close their environments, then ends every process."""
+    try:
+        idle = [worker for worker in workers if not worker.busy]
+        for worker in idle:
+            with contextlib.suppress(WorkerError):
+                worker.send(_bare("close"))
+        for worker in idle:
+            with contextlib.suppress(WorkerError):
+                worker.receive(_CLOSE_SECONDS)
+    finally:
+        guard.communicate()
+        for worker in workers:
+            worker.process.kill()
+            worker.process.wait()
+            worker.channel.close()
+        os.close(arrays)
+
+
+def _disown_pools() -> None:
+    for pool in _pools:
+        pool._disown()
+
+
+# A fork of the parent, such as a data loader, must neither close the workers nor keep them alive.
+_pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown_pools)
