@@ -37,6 +37,7 @@ class Context:
     Attributes:
         groups: The hyperparameters, as one instance of each declared group.
         data_dir: The folder that the user named, if any.
+        output_dir: The run directory, absolute; None outside a run.
         stored_data: The data that a resumed run began with, and must keep.
     """
 
@@ -44,6 +45,7 @@ class Context:
     seed: int = 0
     device: str = "cpu"
     data_dir: pathlib.Path | None = None
+    output_dir: pathlib.Path | None = None
     stored_data: DataSource | None = None
 
     def read(self, group: type[Group]) -> Group:

@@ -41,7 +41,7 @@ class Evaluation:
         baselines: The scores of other policies under the same conditions, by name.
         notes: What must be said beside these scores.
         sections: The family's part of the report.
-        documents: JSON files to write beside the summary, by file name.
+        documents: Files to write beside the summary, by name: bytes as they are, the rest as JSON.
     """
 
     metrics: Metrics

@@ -161,6 +161,7 @@ def _resolve(request: Request, base_values: Mapping[str, Any] | None) -> Plan:
 
     seed = _checked_seed(request.random_seed or 0)
     folder = re.sub(r"[^\w.-]", "_", problem_name)
+    output_dir = files.user_path(request.output_dir or f"runs/{folder}/{hparams_set}-seed{seed}")
     plan = Plan(
         problem_name=problem_name,
         hparams_set=hparams_set,
@@ -172,8 +173,9 @@ def _resolve(request: Request, base_values: Mapping[str, Any] | None) -> Plan:
             seed=seed,
             device=choose_device(request.device or "auto"),
             data_dir=absolute(request.data_dir),
+            output_dir=output_dir.absolute(),
         ),
-        output_dir=files.user_path(request.output_dir or f"runs/{folder}/{hparams_set}-seed{seed}"),
+        output_dir=output_dir,
         warm_start_from=absolute(request.warm_start_from),
         usr_dir=absolute(request.t2rl_usr_dir)
         or usr_dir.path_defining(problem_class, agent_class, model, set_function),

@@ -35,7 +35,11 @@ def write(
 ) -> None:
     """Writes the family's files, the report and, last, the summary that marks the end."""
     for name, document in evaluation.documents.items():
-        files.write_json(folder / name, document)
+        if isinstance(document, bytes):
+            with files.atomic_writer(folder / name) as file:
+                file.write(document)
+        else:
+            files.write_json(folder / name, document)
     history = metrics_log.read(metrics_path) if metrics_path else []
     files.write_text(folder / "report.html", report.render(plan, summary, evaluation, history))
     files.write_json(folder / "summary.json", summary)
