@@ -66,8 +66,10 @@ class Agent(abc.ABC):
         """Releases whatever the agent has opened."""
 
 
-def build_model(model: Any, problem: Any) -> Any:
+def build_model(model: Any, problem: Any, observation_space: Any = None) -> Any:
     """Calls a registered model with the problem's spaces and the model's own hyperparameters."""
     group = getattr(model, "hparam_group", None)
     hparams = problem.context.read(group) if group else None
-    return model(problem.observation_space, problem.action_space, hparams)
+    if observation_space is None:
+        observation_space = problem.observation_space
+    return model(observation_space, problem.action_space, hparams)

@@ -105,6 +105,18 @@ def sgd(learning_rate: float, hparams: OptimizerHParams) -> OptimizerFactory:
     )
 
 
+def _clip(gradients: list[torch.Tensor], max_norm: float, copies: int) -> None:
+    if copies == 1:
+        # clip_grad_norm_ does this, but sorts the tensors first, which doubles the time.
+        norm = torch.stack(torch._foreach_norm(gradients)).norm()
+        torch._foreach_div_(gradients, (norm / max_norm).clamp(min=1.0))
+        return
+    norms = torch.cat([each.reshape(copies, -1) for each in gradients], 1).norm(dim=1)
+    excess = (norms / max_norm).clamp(min=1.0)
+    for each in gradients:
+        each /= excess.reshape(copies, *[1] * (each.dim() - 1))
+
+
 class Optimization:
     """An optimiser with its schedule and gradient clipping."""
 
@@ -117,19 +129,25 @@ class Optimization:
         factory = registry.optimizer(hparams.optimizer)(hparams.learning_rate, hparams)
         self._optimizer: torch.optim.Optimizer = factory(self._parameters)
 
-    def schedule(self, first_step: int, last_step: int) -> float:
+    def schedule(self, first_step: int, last_step: int, *, scale: float = 1.0) -> float:
         """Sets and returns the learning rate for the data of these steps."""
-        rate = self._hparams.learning_rate_at(first_step, last_step, self._train_steps)
+        rate = scale * self._hparams.learning_rate_at(first_step, last_step, self._train_steps)
         for group in self._optimizer.param_groups:
             group["lr"] = rate
         return rate
 
-    def descend(self, loss: torch.Tensor) -> None:
-        """Takes one step down `loss`."""
-        self._optimizer.zero_grad()
-        loss.backward()
+    def descend(self, loss: torch.Tensor, *, copies: int = 1) -> None:
+        """Takes one step down `loss`.
+
+        With `copies` stacked networks, `loss` is their mean and each parameter's first axis is
+        theirs. Each network then gets the gradient, and the clipping, that it would get alone.
+        """
+        for parameter in self._parameters:
+            parameter.grad = None
+        (loss if copies == 1 else loss * copies).backward()
         if self._hparams.max_grad_norm is not None:
-            torch.nn.utils.clip_grad_norm_(self._parameters, self._hparams.max_grad_norm)
+            gradients = [each.grad for each in self._parameters if each.grad is not None]
+            _clip(gradients, self._hparams.max_grad_norm, copies)
         self._optimizer.step()
 
     def state_dict(self) -> dict[str, Any]:

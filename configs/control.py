@@ -1,0 +1,145 @@
+"""Sets for control tasks and users' own environments."""
+
+from t2rl import registry
+from t2rl.configs import agent_hparams, updated
+from t2rl.hparams import HParams
+
+
+@registry.register_hparams
+def ppo() -> HParams:
+    """Any environment: PPO with normalised observations and rewards."""
+    return agent_hparams(
+        "ppo",
+        train_steps=204_800,
+        num_envs=16,
+        rollout_steps=64,
+        num_epochs=6,
+        entropy_weight=0.003,
+        normalize_observations=True,
+        normalize_rewards=True,
+        learning_rate=2e-3,
+        learning_rate_schedule="linear",
+        max_grad_norm=0.5,
+        optimizer_epsilon=1e-5,
+    )
+
+
+@registry.register_hparams
+def ppo_paper() -> HParams:
+    """Control: the PPO paper's values for MuJoCo, with the usual normalisation."""
+    return agent_hparams(
+        "ppo",
+        model="mlp",
+        activation="tanh",
+        train_steps=1_000_000,
+        num_envs=1,
+        rollout_steps=2048,
+        num_epochs=10,
+        batch_size=64,
+        normalize_observations=True,
+        normalize_rewards=True,
+        learning_rate=3e-4,
+        learning_rate_schedule="linear",
+        max_grad_norm=0.5,
+        optimizer_epsilon=1e-5,
+    )
+
+
+@registry.register_hparams
+def ppo_cart_pole_zoo() -> HParams:
+    """CartPole: the values of RL Baselines3 Zoo."""
+    return updated(
+        ppo_paper(),
+        train_steps=100_000,
+        num_envs=8,
+        rollout_steps=32,
+        num_epochs=20,
+        batch_size=256,
+        discount=0.98,
+        gae_lambda=0.8,
+        learning_rate=1e-3,
+        clip_range_schedule="linear",
+        normalize_observations=False,
+        normalize_rewards=False,
+    )
+
+
+@registry.register_hparams
+def ppo_cart_pole() -> HParams:
+    """CartPole: PPO, tuned to finish in seconds."""
+    return updated(
+        ppo(),
+        model="mlp",
+        activation="tanh",
+        train_steps=102_400,
+        num_envs=64,
+        rollout_steps=32,
+        num_epochs=4,
+        batch_size=512,
+        entropy_weight=0.0,
+        learning_rate=3e-3,
+    )
+
+
+@registry.register_hparams
+def ppo_pendulum() -> HParams:
+    """Pendulum: PPO, tuned."""
+    return updated(
+        ppo(),
+        model="mlp",
+        activation="tanh",
+        discount=0.95,
+        num_epochs=8,
+        entropy_weight=0.0,
+        learning_rate=3e-3,
+    )
+
+
+@registry.register_hparams
+def ppo_pixels() -> HParams:
+    """Any environment that shows pictures: PPO with the values that are usual for Atari."""
+    return agent_hparams(
+        "ppo",
+        model="nature_cnn",
+        train_steps=1_000_000,
+        share_torso=True,
+        clip_range=0.1,
+        entropy_weight=0.01,
+        normalize_rewards=True,
+        learning_rate=2.5e-4,
+        learning_rate_schedule="linear",
+        max_grad_norm=0.5,
+        optimizer_epsilon=1e-5,
+        eval_episodes=10,
+        validation_episodes=2,
+        eval_sample_actions=True,
+    )
+
+
+@registry.register_hparams
+def dqn() -> HParams:
+    """Any environment with discrete actions: double, dueling, 5-step DQN."""
+    return agent_hparams(
+        "dqn",
+        train_steps=160_000,
+        num_envs=16,
+        replay_size=200_000,
+        batch_size=256,
+        train_frequency=32,
+        target_update_interval=1600,
+        double_q=True,
+        dueling=True,
+        n_step=5,
+        epsilon_end=0.05,
+        exploration_fraction=0.3,
+        normalize_observations=True,
+        learning_rate=2e-3,
+        learning_rate_schedule="linear",
+        max_grad_norm=10.0,
+    )
+
+
+@registry.register_hparams
+def dqn_mountain_car() -> HParams:
+    """MountainCar: DQN, tuned."""
+    return updated(dqn(), train_steps=240_000, exploration_fraction=0.1, discount=0.98)

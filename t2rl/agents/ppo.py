@@ -1,0 +1,233 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from t2rl import registry, schedules
+from t2rl.agents import rl_math
+from t2rl.agents.acting_policy import ActingHParams, masks_on, on
+from t2rl.agents.actor_critic import ActorCritic, ActorCriticHParams
+from t2rl.agents.env_agent import EnvAgent
+from t2rl.agents.normalization import ReturnScaler
+from t2rl.agents.rollout import Rollout
+from t2rl.env_problem import EnvProblem
+from t2rl.envs.episodes import games_over
+from t2rl.errors import UsageError
+from t2rl.evaluation import Metrics
+from t2rl.hparams import HParamGroup, hparam
+from t2rl.optimizers import OptimizerHParams
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPOHParams(HParamGroup):
+    """How PPO collects and learns."""
+
+    rollout_steps: int = hparam(128, "Steps of each environment between updates.", at_least=1)
+    num_epochs: int = hparam(4, "Passes over a rollout.", at_least=1)
+    batch_size: int = hparam(256, "Most environment steps in a minibatch.", at_least=1)
+    sequence_length: int = hparam(
+        16, "Steps that gradients flow back through a memory; divides rollout_steps.", at_least=1
+    )
+    gae_lambda: float = hparam(0.95, "How far advantages look ahead.", at_least=0, at_most=1)
+    clip_range: float = hparam(0.2, "How far an action's odds may usefully move.", above=0)
+    clip_range_schedule: str = hparam(
+        "constant", "How clip_range falls to 0.", choices=("constant", "linear", "cosine")
+    )
+    value_clip_range: float | None = hparam(None, "How far a value may usefully move.", above=0)
+    value_weight: float = hparam(0.5, "The weight of the value's squared error.", at_least=0)
+    entropy_weight: float = hparam(0.0, "The weight of the entropy bonus at first.", at_least=0)
+    later_entropy_weights: tuple[float, ...] = hparam(
+        (), "Its values at evenly spaced points up to the end, joined by lines.", at_least=0
+    )
+    normalize_advantages: bool = hparam(True, "Standardise them in each minibatch.")
+    normalize_rewards: bool = hparam(False, "Divide rewards by the spread of the return.")
+    max_kl: float | None = hparam(None, "Passes stop after one that moves this far.", above=0)
+
+    def entropy_weight_at(self, progress: float) -> float:
+        weights = (self.entropy_weight, *self.later_entropy_weights)
+        return float(np.interp(progress, np.linspace(0, 1, len(weights)), weights))
+
+
+@registry.register_agent("ppo")
+class PPO(EnvAgent):
+    """Collects one rollout, then makes a few passes over it."""
+
+    hparam_groups = (PPOHParams, ActorCriticHParams, ActingHParams, OptimizerHParams)
+    policy_class = ActorCritic
+
+    policy: ActorCritic
+
+    def __init__(self, problem: EnvProblem, policy: ActorCritic, train_steps: int) -> None:
+        self.hparams = hparams = problem.context.read(PPOHParams)
+        self._sequence_length = hparams.sequence_length if policy.memory_size else 1
+        if hparams.rollout_steps % self._sequence_length:
+            raise UsageError(
+                f"sequence_length={hparams.sequence_length} must divide "
+                f"rollout_steps={hparams.rollout_steps}."
+            )
+        super().__init__(problem, policy, train_steps)
+        self._memory = policy.blank_memory(self.env.num_envs)
+        self._scaler = ReturnScaler(self.env.num_envs, policy.num_agents, self.acting.discount)
+        self._scaler.to(self.device)
+
+    def advance(self) -> Metrics:
+        hparams, first_step = self.hparams, self.step
+        progress = first_step / self.train_steps
+        sequences_left = -(-self.steps_left() // self._sequence_length)
+        steps = min(hparams.rollout_steps, sequences_left * self._sequence_length)
+        observations, rollout = self._collect(steps)
+
+        # A run's last rollout can be short, and must not undo the others with a noisy update.
+        share = steps / hparams.rollout_steps
+        learning_rate = self.optimization.schedule(first_step, self.step, scale=share)
+        clip_range = schedules.interpolate(
+            hparams.clip_range_schedule, hparams.clip_range, 0.0, progress
+        )
+        entropy_weight = hparams.entropy_weight_at(progress)
+        for _ in range(hparams.num_epochs):
+            results = [
+                self._descend(batch, clip_range, entropy_weight)
+                for batch in self._minibatches(rollout)
+            ]
+            if hparams.max_kl is not None and _divergence(results) > hparams.max_kl:
+                break
+        # Only now, so that the update saw the inputs that the actions were chosen from.
+        self.policy.inputs.observe(observations)
+
+        names = ("entropy", "policy_loss", "value_loss")
+        means = torch.stack([torch.stack(each[:-1]) for each in results]).mean(0).tolist()
+        return {
+            **self.episode_metrics(),
+            **dict(zip(names, means, strict=True)),
+            "kl": _divergence(results),
+            "learning_rate": learning_rate,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "memory": self._memory, "scaler": self._scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._memory = state["memory"].to(self.device, copy=True)
+        self._scaler.load_state_dict(state["scaler"])
+        super().load_state_dict(state)
+
+    def episodes_restarted(self) -> None:
+        self._memory.zero_()
+        self._scaler.returns.zero_()
+
+    @torch.no_grad()
+    def _collect(self, steps: int) -> tuple[torch.Tensor, Rollout]:
+        """Plays, and returns the raw observations and what there is to learn from."""
+        policy, device = self.policy, self.device
+        seen, estimates, outcomes, final_values = [], [], [], {}
+        for time in range(steps):
+            observations = on(device, self.latest.observations)
+            starts, masks = on(device, games_over(self.latest)), self.latest.action_masks
+            inputs, memory = policy.inputs(observations), self._memory
+            if policy.has_plain_critic:
+                outputs = policy.network(inputs)
+            else:
+                outputs, values, self._memory = policy.outputs_and_values(inputs, memory, starts)
+                estimates.append(values)
+            actions = policy.explore(outputs, masks_on(device, masks), self.generator)
+            seen.append((observations, starts, memory, outputs, actions))
+            step = self.step_envs(actions)
+            outcomes.append((step.rewards, step.terminated, step.truncated, masks))
+            if step.truncated.any():
+                assert step.final_observations is not None
+                rows = np.flatnonzero(step.truncated)
+                final_values[time] = rows, self._values(step.final_observations[rows], rows)
+
+        observations, starts, memories, outputs, actions = map(torch.stack, zip(*seen, strict=True))
+        *columns, all_masks = zip(*outcomes, strict=True)
+        rewards, terminated, truncated = (on(device, np.stack(each)) for each in columns)
+        terminated, truncated = terminated[..., None], truncated[..., None]
+        action_masks = masks_on(device, _stacked_masks(all_masks))
+        inputs = policy.inputs(observations)
+        if policy.critic is not None and policy.has_plain_critic:
+            values = policy.critic(inputs.flatten(0, 1)).reshape(rewards.shape)
+        else:
+            values = torch.stack(estimates)
+        # Where a game has just ended this value goes unused, so its memory need not be cleared.
+        last_values = self._values(self.latest.observations, np.arange(self.env.num_envs))
+        next_values = torch.cat([values[1:], last_values[None]])
+        for time, (rows, final) in final_values.items():
+            next_values[time, rows] = final
+
+        if self.hparams.normalize_rewards:
+            rewards = self._scaler(rewards, terminated | truncated)
+        advantages = rl_math.generalized_advantages(
+            rewards * self.acting.reward_scale,
+            values,
+            next_values,
+            terminated,
+            truncated,
+            discount=self.acting.discount,
+            gae_lambda=self.hparams.gae_lambda,
+        )
+        log_probs, _ = policy.distribution.log_probs_and_entropy(outputs, action_masks, actions)
+        rollout = Rollout(
+            inputs, starts, action_masks, actions, log_probs, values, advantages, memories
+        )
+        return observations, rollout.in_sequences(self._sequence_length)
+
+    def _values(self, observations: np.ndarray, rows: np.ndarray) -> torch.Tensor:
+        """Values observations that go on from the current memory of some environments."""
+        inputs = self.policy.inputs(on(self.device, observations))
+        starts = torch.zeros(len(rows), dtype=torch.bool, device=self.device)
+        return self.policy.outputs_and_values(inputs, self._memory[rows], starts)[1]
+
+    def _minibatches(self, rollout: Rollout) -> Iterator[Rollout]:
+        count = len(rollout.memory)
+        # Of equal sizes, since a small remainder would get as large a step as the others.
+        parts = min(count, -(-count * self._sequence_length // self.hparams.batch_size))
+        if parts == 1:
+            yield rollout.minibatch(None)
+            return
+        for indices in on(self.device, self.generator.permutation(count)).tensor_split(parts):
+            yield rollout.minibatch(indices)
+
+    def _descend(
+        self, batch: Rollout, clip_range: float, entropy_weight: float
+    ) -> list[torch.Tensor]:
+        """Takes one gradient step. Returns the entropy, the two losses and the log-ratios."""
+        hparams, policy = self.hparams, self.policy
+        advantages = batch.advantages
+        if hparams.normalize_advantages and len(advantages) > 1:
+            spread, mean = torch.std_mean(advantages, 0 if policy.copies > 1 else None)
+            advantages = (advantages - mean) / (spread + 1e-8)
+        outputs, values, _ = policy.outputs_and_values(batch.inputs, batch.memory, batch.starts)
+        log_probs, entropy = policy.distribution.log_probs_and_entropy(
+            outputs, batch.action_masks, batch.actions
+        )
+        log_ratios = log_probs - batch.log_probs
+        policy_loss = -rl_math.clipped_objective(
+            log_ratios, advantages, clip_range=clip_range
+        ).mean()
+        value_loss = rl_math.value_loss(
+            values,
+            batch.values,
+            batch.values + batch.advantages,
+            clip_range=hparams.value_clip_range,
+        )
+        loss = policy_loss.add(value_loss, alpha=hparams.value_weight)
+        if entropy_weight:
+            loss = loss.sub(entropy, alpha=entropy_weight)
+        self.optimization.descend(loss, copies=policy.copies)
+        return [each.detach() for each in (entropy, policy_loss, value_loss, log_ratios)]
+
+
+def _divergence(results: list[list[torch.Tensor]]) -> float:
+    return rl_math.approximate_kl(torch.cat([each[-1] for each in results])).item()
+
+
+def _stacked_masks(masks: tuple[np.ndarray | None, ...]) -> np.ndarray | None:
+    """Stacks a rollout's masks. A step without one allows everything."""
+    example = next((each for each in masks if each is not None), None)
+    if example is None:
+        return None
+    return np.stack([np.ones_like(example) if each is None else each for each in masks])

@@ -1,0 +1,104 @@
+"""The mathematics of PPO and DQN, as pure functions."""
+
+import numpy as np
+import torch
+
+
+def generalized_advantages(
+    rewards: torch.Tensor,
+    values: torch.Tensor,
+    next_values: torch.Tensor,
+    terminated: torch.Tensor,
+    truncated: torch.Tensor,
+    *,
+    discount: float,
+    gae_lambda: float,
+) -> torch.Tensor:
+    """Returns GAE (Schulman et al., 2016). The tensors are [time, ...], and broadcast.
+
+    Where an episode was truncated, `next_values` must be the value of its last
+    observation: that is bootstrapped from, but the next episode's advantages are not.
+    """
+    errors = rewards + discount * next_values.masked_fill(terminated, 0.0) - values
+    decays = discount * gae_lambda * ~(terminated | truncated)
+    advantages = [torch.zeros_like(errors[0])]
+    for error, decay in zip(errors.unbind()[::-1], decays.unbind()[::-1], strict=True):
+        advantages.append(torch.addcmul(error, decay, advantages[-1]))
+    return torch.stack(advantages[:0:-1])
+
+
+def clipped_objective(
+    log_ratios: torch.Tensor, advantages: torch.Tensor, *, clip_range: float
+) -> torch.Tensor:
+    """Returns min(r A, clip(r) A) for each sample, which PPO maximises.
+
+    Only the bound on the advantage's side can apply, so one clamp of r does it.
+    """
+    rises = advantages >= 0
+    lowest = torch.where(rises, 0.0, 1.0 - clip_range)
+    highest = torch.where(rises, 1.0 + clip_range, torch.inf)
+    return log_ratios.exp().clamp(lowest, highest) * advantages
+
+
+def value_loss(
+    values: torch.Tensor,
+    old_values: torch.Tensor,
+    targets: torch.Tensor,
+    *,
+    clip_range: float | None,
+) -> torch.Tensor:
+    """Returns the mean squared error. Moving beyond `clip_range` of the old value gains nothing."""
+    if clip_range is None:
+        return torch.nn.functional.mse_loss(values, targets)
+    clipped = values.clamp(old_values - clip_range, old_values + clip_range)
+    return torch.maximum((values - targets).square(), (clipped - targets).square()).mean()
+
+
+def approximate_kl(log_ratios: torch.Tensor) -> torch.Tensor:
+    """Estimates KL(old, new) from the old policy's samples. It is never negative."""
+    return (log_ratios.expm1() - log_ratios).mean()
+
+
+def n_step_returns(
+    rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, *, discount: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sums n successive steps, [n, ...], as far as the episode goes.
+
+    Returns the discounted sum, the number of steps in it, and the factor of the value
+    of the observation after them, which is zero only after termination.
+    """
+    total, steps = rewards[0], np.ones(rewards.shape[1:], dtype=np.int64)
+    over, going = terminated[0], ~(terminated[0] | truncated[0])
+    for later in range(1, len(rewards)):
+        total = total + discount**later * rewards[later] * going
+        steps += going
+        over = over | (terminated[later] & going)
+        going &= ~(terminated[later] | truncated[later])
+    return total, steps, (discount**steps * ~over).astype(np.float32)
+
+
+def q_targets(
+    returns: torch.Tensor,
+    discounts: torch.Tensor,
+    next_values: torch.Tensor,
+    next_preferences: torch.Tensor,
+    next_masks: torch.Tensor | None,
+) -> torch.Tensor:
+    """Returns the targets of Q-learning, [...]. The `next_` tensors are [..., actions].
+
+    The allowed action that `next_preferences` ranks first is valued by `next_values`. Pass the
+    target network's values for both, or the online network's preferences for double Q-learning.
+    """
+    best = masked(next_preferences, next_masks).argmax(-1, keepdim=True)
+    return torch.addcmul(returns, discounts, next_values.gather(-1, best).squeeze(-1))
+
+
+def dueling_values(outputs: torch.Tensor) -> torch.Tensor:
+    """Turns [..., actions + 1], advantages and then the state's value, into action values."""
+    advantages, value = outputs[..., :-1], outputs[..., -1:]
+    return value + advantages - advantages.mean(-1, keepdim=True)
+
+
+def masked(scores: torch.Tensor, masks: torch.Tensor | None) -> torch.Tensor:
+    """Sinks the scores of forbidden actions. They stay finite, so that 0 * log 0 is 0."""
+    return scores if masks is None else torch.where(masks, scores, -1e30)

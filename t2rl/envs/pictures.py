@@ -1,0 +1,35 @@
+"""Recognises observations that are pictures."""
+
+from typing import NamedTuple
+
+import gymnasium
+import numpy as np
+
+SMALLEST_SIDE = 36
+
+
+class PictureShape(NamedTuple):
+    channels: int
+    height: int
+    width: int
+    channels_last: bool
+
+
+def holds_pixels(space: gymnasium.Space) -> bool:
+    """Says whether observations are bytes from 0 to 255, which networks see as 0 to 1."""
+    is_box = isinstance(space, gymnasium.spaces.Box)
+    return is_box and space.dtype == np.uint8 and int(space.high.max()) == 255  # type: ignore[attr-defined]
+
+
+def picture_shape(space: gymnasium.Space) -> PictureShape | None:
+    """Returns the layout of pictures large enough to convolve. The shorter end holds channels."""
+    match space.shape:
+        case (height, width):
+            shape = PictureShape(1, height, width, False)
+        case (height, width, channels) if channels < height:
+            shape = PictureShape(channels, height, width, True)
+        case (channels, height, width):
+            shape = PictureShape(channels, height, width, False)
+        case _:
+            return None
+    return shape if min(shape.height, shape.width) >= SMALLEST_SIDE else None

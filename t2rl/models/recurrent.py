@@ -1,0 +1,33 @@
+"""Gives any torso a memory."""
+
+from typing import Any
+
+import torch
+
+
+class Recurrent(torch.nn.Module):
+    """A GRU on a torso's features. The heads see both, so that reflexes need not pass the GRU."""
+
+    def __init__(self, torso: Any, memory_size: int) -> None:
+        super().__init__()
+        self.torso = torso
+        self.cell = torch.nn.GRUCell(torso.output_size, memory_size)
+        self.memory_size = memory_size
+        self.output_size = torso.output_size + memory_size
+
+    def forward(
+        self, observations: torch.Tensor, memory: torch.Tensor, starts: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Returns features [time, batch, output_size] and the memory after the last step.
+
+        Args:
+            observations: [time, batch, ...].
+            memory: [batch, memory_size], from before the first step.
+            starts: [time, batch], true where an observation is an episode's first.
+        """
+        features = self.torso(observations.flatten(0, 1)).unflatten(0, starts.shape)
+        memories = []
+        for feature, keep in zip(features.unbind(), (~starts[..., None]).unbind(), strict=True):
+            memory = self.cell(feature, memory * keep)
+            memories.append(memory)
+        return torch.cat([features, torch.stack(memories)], -1), memory
