@@ -7,25 +7,31 @@ from typing import Any
 from t2rl import console
 from t2rl.envs import seeding
 from t2rl.envs.failures import EnvError, env_error
+from t2rl.envs.global_random import PrivateRandom
 from t2rl.errors import UsageError
 
 
 class EnvGroup:
     """Some of a vector's environments, known by their indices in the whole vector."""
 
-    def __init__(self, make_env: Callable[[], Any], indices: range) -> None:
+    def __init__(
+        self, make_env: Callable[[], Any], seeds: seeding.EpisodeSeeds, indices: range
+    ) -> None:
         self.indices = indices
         self.envs: dict[int, Any] = {}
-        self.resets: dict[int, Callable[..., Any]] = {}
+        self.randoms: dict[int, PrivateRandom] = {}
+        self._resets: dict[int, Callable[..., Any]] = {}
         made = set()
         for index in indices:
             try:
+                self.randoms[index] = PrivateRandom(seeds(index, -1))
                 env = make_env()
                 if id(env) in made:
                     raise UsageError("make_env gave the same object twice. Build a new one in it.")
                 made.add(id(env))
                 self.envs[index] = env = self.adopt(env)
-                self.resets[index] = seeding.seeded_reset(env)
+                self._resets[index] = seeding.seeded_reset(env)
+                self.randoms[index].fit(env)
             except (Exception, SystemExit) as error:
                 self.close()
                 raise env_error(index, error) from None
@@ -45,13 +51,15 @@ class EnvGroup:
         method = getattr(self, operation)
         for index, own in arguments.items():
             try:
+                self.randoms[index].enter()
                 results[index] = method(index, *own)
             except (Exception, SystemExit) as error:
                 failure = failure or env_error(index, error)
         return results, failure
 
     def reset(self, index: int, seed: int, keywords: dict[str, Any]) -> Any:
-        return self.resets[index](seed=seed, **keywords)
+        self.randoms[index].reseed(seed)
+        return self._resets[index](seed=seed, **keywords)
 
     def step(self, index: int, action: Any) -> Any:
         return self.envs[index].step(action)

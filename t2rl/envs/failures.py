@@ -7,7 +7,14 @@ from t2rl.errors import T2RLError, UsageError
 
 
 class WorkerError(T2RLError):
-    """A worker process died or got stuck, or its environments were used after closing."""
+    """A worker process died or got stuck."""
+
+
+class ClosedError(T2RLError):
+    """Environments were used after closing."""
+
+    def __init__(self) -> None:
+        super().__init__("These environments have been closed. Make new ones.")
 
 
 class EnvError(T2RLError):

@@ -65,18 +65,19 @@ class GymBatch(BatchedEnv):
     def reset(self, seed: int) -> Step:
         zeros = np.zeros(self.num_envs, dtype=np.int64)
         self._begin(seed, zeros, zeros, self._recent_actions[:0])
-        return first_step(self._views["observations"].copy(), self._masks("action_masks"))
+        return first_step(self._views["observations"].copy(), self._masks())
 
     def step(self, actions: np.ndarray) -> Step:
         if not self._is_ready:
             raise UsageError("Call reset before the first step, and after a step that failed.")
         views, arrays = self._views, self._arrays
-        if np.shape(actions) != views["actions"].shape:
+        actions, wanted = np.asarray(actions), views["actions"]
+        if actions.shape != wanted.shape or actions.dtype.kind == "f" != wanted.dtype.kind:
             raise UsageError(
-                f"The actions have shape {np.shape(actions)}. For {self.num_envs} environments, "
-                f"one agent and {self.action_space} it must be {views['actions'].shape}."
+                f"The actions are {actions.shape} of {actions.dtype}. For {self.num_envs} copies "
+                f"of {self.action_space} they must be {wanted.shape} of {wanted.dtype}."
             )
-        views["actions"][:] = actions
+        wanted[:] = actions
         self._is_ready = False
         self._read_extras(self.envs.pool.ask_all("advance"))
         self._recent_actions[self._clock % len(self._recent_actions)] = arrays["actions"]
@@ -89,7 +90,9 @@ class GymBatch(BatchedEnv):
             self._starts[ended] = self._clock
             final_observations = np.zeros(views["observations"].shape, views["observations"].dtype)
             final_observations[ended] = views["final_observations"][ended]
-            final_masks = self._masks("final_action_masks")
+            if self._masked:
+                final_masks = np.ones_like(views["final_action_masks"])
+                final_masks[ended] = views["final_action_masks"][ended]
         self._is_ready = True
         return Step(
             views["observations"].copy(),
@@ -97,7 +100,7 @@ class GymBatch(BatchedEnv):
             terminated,
             truncated,
             final_observations,
-            self._masks("action_masks"),
+            self._masks(),
             final_masks,
         )
 
@@ -164,8 +167,8 @@ class GymBatch(BatchedEnv):
                 for key in self._info_keys
             }
 
-    def _masks(self, name: str) -> np.ndarray | None:
-        return self._views[name].copy() if self._masked else None
+    def _masks(self) -> np.ndarray | None:
+        return self._views["action_masks"].copy() if self._masked else None
 
     def _common(self, name: str) -> gymnasium.Space:
         first, *others = self.envs.get(name).values()

@@ -1,5 +1,6 @@
 """The worker's half of `GymBatch`: steps Gym environments from and into shared arrays."""
 
+import contextlib
 import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,9 @@ from t2rl.envs.env_group import EnvGroup
 from t2rl.envs.failures import env_error
 from t2rl.envs.seeding import EpisodeSeeds
 from t2rl.errors import UsageError, suggest
+
+# Up to this size, one more copy of an observation costs less than writing it by itself.
+_MOST_STACKED_BYTES = 2048
 
 
 class Extras(NamedTuple):
@@ -32,7 +36,9 @@ class GymGroup(EnvGroup):
         self._arrays = {name: array[rows] for name, array in arrays.items()}
         self._space = self.envs[self.indices.start].observation_space
         self._is_flattened = gym_compat.array_space(self._space) is not self._space
-        self._steps = [env.step for env in self.envs.values()]
+        is_small = arrays["observations"][0].nbytes <= _MOST_STACKED_BYTES
+        self._stacks_quickly = is_small and not self._is_flattened
+        self._steps = [self.randoms[index].around(env.step) for index, env in self.envs.items()]
 
     def begin(
         self,
@@ -71,7 +77,14 @@ class GymGroup(EnvGroup):
         arrays["truncated"].fill(False)
         try:
             for step, action in zip(self._steps, _native(arrays["actions"]), strict=True):
-                observation, reward, terminated, truncated, info = step(action)
+                result = step(action)
+                try:
+                    observation, reward, terminated, truncated, info = result
+                except (TypeError, ValueError):
+                    raise UsageError(
+                        f"step returned {result!r:.200}. A gymnasium.Env must return "
+                        "(observation, reward, terminated, truncated, info)."
+                    ) from None
                 if terminated or truncated:
                     row = len(observations)
                     arrays["terminated"][row], arrays["truncated"][row] = terminated, truncated
@@ -96,8 +109,8 @@ class GymGroup(EnvGroup):
 
     def _start_episode(self, row: int) -> tuple[Any, Any]:
         index = self.indices[row]
-        result = self.resets[index](seed=self._seeds(index, self._episodes[row]))
-        if not (isinstance(result, tuple) and len(result) == 2):
+        result = self.reset(index, self._seeds(index, self._episodes[row]), {})
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise UsageError(
                 f"reset returned {result!r:.200}. A gymnasium.Env must return (observation, info)."
             )
@@ -105,6 +118,13 @@ class GymGroup(EnvGroup):
 
     def _store_observations(self, observations: Sequence[Any]) -> None:
         target = self._arrays["observations"]
+        if self._stacks_quickly:
+            # Whatever is wrong with them, the slow way below names the environment.
+            with contextlib.suppress(TypeError, ValueError, OverflowError):
+                stacked = np.array(observations, target.dtype)
+                if stacked.shape == target.shape:
+                    target[:] = stacked
+                    return
         for row, observation in enumerate(observations):
             try:
                 if self._is_flattened or getattr(observation, "shape", None) != target.shape[1:]:

@@ -35,27 +35,25 @@ def layers(env: Any) -> list[Any]:
     return found
 
 
-def takes_keyword(env: Any, method: str, keyword: str) -> bool:
-    """Returns whether the innermost method names this keyword, and its wrappers pass it on."""
+def takes_keyword(env: Any, method: str, keyword: str, *, named: bool = True) -> bool:
+    """Returns whether a method takes a keyword in every layer; the innermost by name, if asked."""
     try:
-        *wrappers, inner = (
-            inspect.signature(getattr(layer, method)).parameters for layer in layers(env)
-        )
+        found = [inspect.signature(getattr(layer, method)).parameters for layer in layers(env)]
     except (AttributeError, ValueError):  # No such method, or a compiled one.
         return False
-    return keyword in inner and all(
+    return (keyword in found[-1] or not named) and all(
         keyword in names or any(each.kind is each.VAR_KEYWORD for each in names.values())
-        for names in wrappers
+        for names in found
     )
 
 
 def seeded_reset(env: Any) -> Callable[..., Any]:
     """Returns `reset(seed=..., **keywords)` for an environment of any vintage."""
-    if takes_keyword(env, "reset", "seed"):
-        return env.reset
     inner = layers(env)[-1]
     seeders = (getattr(layer, name, None) for layer in layers(env) for name in ("seed", "set_seed"))
     seeder = next(filter(callable, seeders), None)
+    if takes_keyword(env, "reset", "seed", named=seeder is not None):
+        return env.reset
 
     def reset(*, seed: int | None = None, **keywords: Any) -> Any:
         if seed is not None:

@@ -17,8 +17,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from t2rl.envs.env_group import EnvGroup
+from t2rl.envs.local_pool import LocalPool
 from t2rl.envs.seeding import EpisodeSeeds
-from t2rl.envs.worker_pool import LocalPool, WorkerPool
+from t2rl.envs.worker_pool import WorkerPool
 from t2rl.errors import UsageError
 
 Indices = int | Iterable[int] | None
@@ -82,7 +83,7 @@ class VectorEnv:
         self.finished = [False] * num_envs
         self._seeds = [EpisodeSeeds(seed, num_envs)] * num_envs
         self._episodes = [0] * num_envs
-        make_group = functools.partial(self.group_class, make_env)
+        make_group = functools.partial(self.group_class, make_env, self._seeds[0])
         self.pool = (
             WorkerPool(make_group, num_envs, self.num_workers, timeout_seconds or math.inf)
             if num_workers

@@ -15,7 +15,7 @@ from t2rl.errors import T2RLError
 
 
 def serve(incoming: int, outgoing: int, messages: int, arrays: int) -> None:
-    """Answers each (method, arguments) with a result or an error, until the pipe closes."""
+    """Answers each (method, arguments) with a result or an error, until an empty message."""
     # A scheduler signals every process of a job. The parent decides when its workers stop.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
@@ -24,8 +24,7 @@ def serve(incoming: int, outgoing: int, messages: int, arrays: int) -> None:
     channel = shared_memory.Channel(incoming, outgoing, messages)
     group: Any = None
     with contextlib.suppress(EOFError, BrokenPipeError):
-        while True:
-            message = channel.receive()
+        while message := channel.receive():
             try:
                 method, arguments = pickle.loads(message)
                 if method == "start":
@@ -41,6 +40,8 @@ def serve(incoming: int, outgoing: int, messages: int, arrays: int) -> None:
                 problem = "A worker could not read a command or send its result.\n\n"
                 reply = cloudpickle.dumps(WorkerError(problem + traceback.format_exc()))
             channel.send(reply)
+    if group is not None:
+        group.close()
 
 
 def _start(user_paths: list[str], pickled_maker: bytes, indices: range) -> Any:

@@ -1,7 +1,6 @@
-"""Runs groups of environments in worker processes, or one group in this process."""
+"""Runs groups of environments in worker processes."""
 
 import contextlib
-import copy
 import functools
 import os
 import pickle
@@ -9,6 +8,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,13 +18,12 @@ import numpy as np
 
 from t2rl import usr_dir
 from t2rl.envs import shared_memory
-from t2rl.envs.failures import WorkerError
+from t2rl.envs.failures import ClosedError, WorkerError
 from t2rl.errors import T2RLError, UsageError
 
 _LEAST_START_SECONDS = 120.0
 _CLOSE_SECONDS = 5.0
 _CHECK_SECONDS = 0.25
-_CLOSED = "These environments have been closed. Make new ones."
 
 # Unlike multiprocessing, this does not run the user's main script, and its imports, again.
 _WORKER = (
@@ -35,39 +34,6 @@ _WORKER = (
 # dies. A thread in the worker could not: compiled code that is stuck holds the interpreter lock.
 _GUARD = "trap '' HUP INT TERM; read line; kill -s KILL 0"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-
-
-class LocalPool:
-    """One group in this process, behind the face of `WorkerPool`."""
-
-    def __init__(self, make_group: Callable[[range], Any], num_envs: int) -> None:
-        self.shares = [range(num_envs)]
-        self.pids: list[int] = []
-        self._group = make_group(self.shares[0])
-
-    def ask(self, method: str, arguments: Sequence[tuple | None]) -> list[Any]:
-        (own,) = arguments
-        run = self._method(method)
-        # Copied as a worker's would be, so that a later step cannot change an earlier result.
-        return [] if own is None else [copy.deepcopy(run(*copy.deepcopy(own)))]
-
-    def ask_all(self, method: str) -> list[Any]:
-        return [self._method(method)()]
-
-    def share(self, layout: shared_memory.Layout) -> dict[str, np.ndarray]:
-        arrays = {name: np.zeros(*form) for name, form in layout.items()}
-        self._method("share")(arrays)
-        return arrays
-
-    def close(self) -> None:
-        group, self._group = self._group, None
-        if group is not None:
-            group.close()
-
-    def _method(self, name: str) -> Any:
-        if self._group is None:
-            raise WorkerError(_CLOSED)
-        return getattr(self._group, name)
 
 
 class WorkerPool:
@@ -85,13 +51,7 @@ class WorkerPool:
         num_workers: int,
         timeout_seconds: float,
     ) -> None:
-        try:
-            maker = cloudpickle.dumps(make_group)
-        except (pickle.PicklingError, TypeError, RuntimeError) as error:
-            raise UsageError(
-                f"make_env cannot be sent to a worker: {error}. Open files, locks and "
-                "connections inside it, not before it, or use num_workers=0."
-            ) from error
+        maker = _pickled(make_group, "make_env")
         bounds = [num_envs * number // num_workers for number in range(num_workers + 1)]
         self.shares = [range(*bounds[number : number + 2]) for number in range(num_workers)]
         self._timeout_seconds = timeout_seconds
@@ -115,7 +75,9 @@ class WorkerPool:
 
     def ask(self, method: str, arguments: Sequence[tuple | None]) -> list[Any]:
         """Calls a method in each worker whose arguments are not None, and returns the results."""
-        messages = [None if own is None else cloudpickle.dumps((method, own)) for own in arguments]
+        messages = [
+            None if own is None else _pickled((method, own), "A value") for own in arguments
+        ]
         return self._exchange(messages, self._timeout_seconds)
 
     def ask_all(self, method: str) -> list[Any]:
@@ -133,7 +95,7 @@ class WorkerPool:
 
     def _exchange(self, messages: Sequence[bytes | None], seconds: float) -> list[Any]:
         if not self._release.alive:
-            raise WorkerError(_CLOSED)
+            raise ClosedError
         try:
             asked = []
             for worker, message in zip(self._workers, messages, strict=True):
@@ -223,21 +185,32 @@ class _Worker:
         return f"The worker of {which}"
 
 
+def _pickled(value: Any, name: str) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except (pickle.PicklingError, TypeError, RuntimeError) as error:
+        raise UsageError(
+            f"{name} cannot be sent to a worker: {error}. Let the environment open its own "
+            "files, locks and connections, or use num_workers=0."
+        ) from error
+
+
 @functools.cache
 def _bare(method: str) -> bytes:
     return pickle.dumps((method, ()))
 
 
 def _release(workers: list[_Worker], guard: subprocess.Popen, arrays: int) -> None:
-    """Lets the idle workers close their environments, then ends every process."""
+    """Lets the idle workers close their environments and exit, then ends every process."""
     try:
         idle = [worker for worker in workers if not worker.busy]
         for worker in idle:
             with contextlib.suppress(WorkerError):
-                worker.send(_bare("close"))
+                worker.send(b"")
+        deadline = time.monotonic() + _CLOSE_SECONDS
         for worker in idle:
-            with contextlib.suppress(WorkerError):
-                worker.receive(_CLOSE_SECONDS)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.process.wait(max(0, deadline - time.monotonic()))
     finally:
         guard.communicate()
         for worker in workers:

@@ -1,0 +1,202 @@
+import contextlib
+import functools
+import random
+from unittest import mock
+
+import gymnasium
+import numpy as np
+from absl.testing import parameterized
+from gymnasium import spaces
+
+from t2rl.envs import gym_batch
+from t2rl.envs.failures import EnvError
+from t2rl.envs.gym_batch import GymBatch
+from t2rl.envs.seeding import EpisodeSeeds
+from t2rl.errors import UsageError
+from tests import support
+from tests.envs.toy_envs import Counter, Dice
+
+
+def _maker(name):
+    return functools.partial(gymnasium.make, name)
+
+
+def _play(batch, steps, seed=0):
+    """Returns every field of some steps of random play."""
+    actions = gymnasium.vector.utils.batch_space(batch.action_space, batch.num_envs)
+    actions.seed(seed)
+    return [(*batch.step(actions.sample()[:, None]), batch.infos) for _ in range(steps)]
+
+
+def _altered(**members):
+    return type("Altered", (Counter,), members)
+
+
+class BatchTestCase(support.TestCase):
+    def batch(self, make_env, num_envs=3, **options):
+        return self.enter_context(contextlib.closing(GymBatch(make_env, num_envs, **options)))
+
+
+class StepTest(BatchTestCase):
+    def test_an_episode_ends_and_restarts_within_one_step(self):
+        batch = self.batch(Counter, 2, info_keys=["steps"])
+        first = batch.reset(0)
+        steps, infos = [], []
+        for _ in range(4):
+            steps.append(batch.step(np.array([[2], [0]])))
+            infos.append(batch.infos["steps"].tolist())
+        self.assertEqual(first.observations.tolist(), [[[0]], [[0]]])
+        self.assertEqual([step.observations[0].item() for step in steps], [2, 0, 2, 0])
+        self.assertEqual([step.terminated.tolist() for step in steps], [[0, 0], [1, 0]] * 2)
+        self.assertEqual([step.truncated.tolist() for step in steps], [[0, 0]] * 3 + [[0, 1]])
+        self.assertEqual(infos, [[1, 1], [0, 2], [1, 3], [0, 0]])
+        self.assertEqual(steps[0].rewards.tolist(), [[1], [0]])
+        self.assertEqual(steps[0].rewards.dtype, np.float32)
+        self.assertIsNone(steps[0].final_observations)
+        self.assertEqual(steps[1].final_observations[0].tolist(), [[4]])
+        self.assertEqual(first.action_masks.tolist(), [[[0, 1, 1]]] * 2)
+        self.assertEqual(steps[1].action_masks.tolist(), [[[0, 1, 1]], [[1, 1, 0]]])
+        self.assertEqual(steps[1].final_action_masks[0].tolist(), [[1, 1, 0]])
+        seeds = EpisodeSeeds(0, 2)
+        self.assertEqual(
+            batch.envs.get("seeds"),
+            {0: [seeds(0, n) for n in range(3)], 1: [seeds(1, n) for n in range(2)]},
+        )
+
+    def test_it_plays_what_gymnasium_plays(self):
+        batch, alone = self.batch(_maker("CartPole-v1")), gymnasium.make("CartPole-v1")
+        seeds, episode = EpisodeSeeds(4, 3), 0
+        expected, _ = alone.reset(seed=seeds(2, episode))
+        step = batch.reset(4)
+        for _ in range(40):
+            np.testing.assert_array_equal(step.observations[2, 0], expected)
+            step = batch.step(np.ones((3, 1), int))
+            expected, _, terminated, _, _ = alone.step(1)
+            self.assertEqual(step.terminated[2], terminated)
+            if terminated:
+                np.testing.assert_array_equal(step.final_observations[2, 0], expected)
+                episode += 1
+                expected, _ = alone.reset(seed=seeds(2, episode))
+        self.assertGreater(episode, 2)
+        self.assertIsNone(step.action_masks)
+
+    @parameterized.parameters(
+        (_maker("CartPole-v1"), (), 2), (Counter, ("steps",), 3), (Dice, (), 2)
+    )
+    def test_workers_change_nothing(self, make_env, info_keys, num_workers):
+        plays = []
+        for count in (0, num_workers):
+            batch = self.batch(make_env, 5, num_workers=count, info_keys=info_keys)
+            plays.append([batch.reset(1), *_play(batch, 60)])
+            state = batch.state_dict()
+            ahead = _play(batch, 5)
+            self.assertTrue(batch.load_state_dict(state))
+            np.testing.assert_equal(_play(batch, 5), ahead)
+        np.testing.assert_equal(*plays)
+
+    def test_global_generators_are_private_to_each_environment(self):
+        np.random.seed(1)
+        random.seed(1)
+        expected = np.random.rand(), random.random()
+        np.random.seed(1)
+        random.seed(1)
+        batch = self.batch(Dice)
+        batch.reset(0)
+        observations = np.array([step[0] for step in _play(batch, 4)])
+        self.assertEqual((np.random.rand(), random.random()), expected)
+        self.assertLen(np.unique(observations[..., 0]), 3)
+        self.assertLen(np.unique(observations[..., 1:]), 24)
+
+    def test_pictures_are_shared_and_handed_out_as_copies(self):
+        def painted():
+            space = spaces.Box(0, 255, (84, 84, 3), np.uint8)
+            return gymnasium.wrappers.TransformObservation(
+                Counter(), lambda total: np.full(space.shape, total[0], np.uint8), space
+            )
+
+        batch = self.batch(painted, 2, num_workers=1)
+        batch.reset(0)
+        first, second = (batch.step(np.array([[1], [2]])) for _ in range(2))
+        self.assertEqual(first.observations.mean((1, 2, 3, 4)).tolist(), [1, 2])
+        self.assertEqual(second.observations.mean((1, 2, 3, 4)).tolist(), [2, 0])
+        self.assertEqual(second.final_observations[1].mean(), 4)
+
+    def test_a_tuple_of_observations_is_flattened(self):
+        observations = self.batch(_maker("Blackjack-v1")).reset(0).observations
+        self.assertEqual(observations.shape, (3, 1, 32 + 11 + 2))
+        self.assertEqual(observations.sum(-1).tolist(), [[3]] * 3)
+
+    @parameterized.parameters(0, 2)
+    def test_a_failed_step_names_its_environment_and_needs_a_reset(self, num_workers):
+        batch = self.batch(Counter, num_workers=num_workers)
+        batch.reset(0)
+        with self.assertRaisesRegex(EnvError, "Environment 2 raised ValueError: bad action 7"):
+            batch.step(np.array([[0], [0], [7]]))
+        self.assertIsNone(batch.state_dict())
+        self.assertRaisesRegex(UsageError, "Call reset", batch.step, np.zeros((3, 1), int))
+        batch.reset(0)
+        self.assertEqual(batch.step(np.ones((3, 1), int)).observations.sum(), 3)
+
+    @parameterized.parameters(
+        (_altered(observation_space=spaces.Box(0, 9, (4,))), r"shape \(1,\), but .* \(4,\)"),
+        (_altered(observation_space=spaces.Sequence(spaces.Discrete(2))), "no fixed size"),
+        (_altered(action_space=spaces.Dict(a=spaces.Discrete(2))), "ActionWrapper"),
+        (_altered(action_space=spaces.Discrete(4)), "each of the 4 actions"),
+        (_altered(reset=lambda self, seed=None: np.zeros(1)), r"\(observation, info\)"),
+        (_altered(reset=lambda self, seed=None: (np.zeros(1), None)), r"\(observation, info\)"),
+        (_altered(step=lambda self, action: (np.zeros(1), 0, False, {})), "terminated, truncated"),
+        (_altered(_info=lambda self: {"step": 1}), "no 'steps'.*Did you mean step"),
+        (dict, "dict is not an environment"),
+    )
+    def test_a_faulty_environment_is_explained(self, make_env, message):
+        with self.assertRaisesRegex(UsageError, message):
+            batch = self.batch(make_env, info_keys=["steps"])
+            batch.reset(0)
+            _play(batch, 1)
+
+    def test_unequal_spaces_are_refused(self):
+        kinds = iter([Counter, _altered(action_space=spaces.Discrete(4))])
+        with self.assertRaisesRegex(UsageError, "Environment 1 has the action_space Discrete.4"):
+            GymBatch(lambda: next(kinds)(), 2)
+
+    def test_wrong_actions_are_refused(self):
+        batch = self.batch(Counter)
+        batch.reset(0)
+        self.assertRaisesRegex(UsageError, r"must be \(3, 1\)", batch.step, np.zeros(3, int))
+        self.assertRaisesRegex(UsageError, "float64", batch.step, np.full((3, 1), 0.9))
+
+
+class ResumeTest(BatchTestCase):
+    @parameterized.product(
+        name=["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Taxi-v4"], steps=[0, 47]
+    )
+    def test_a_new_batch_goes_on_exactly(self, name, steps):
+        batch = self.batch(_maker(name))
+        batch.reset(2)
+        _play(batch, steps)
+        for seed in (1, 2):  # The second time from a state that was itself restored.
+            resumed = self.batch(_maker(name))
+            self.assertTrue(resumed.load_state_dict(batch.state_dict()))
+            np.testing.assert_equal(_play(resumed, 30, seed), _play(batch, 30, seed))
+            batch = resumed
+
+    def test_only_episodes_within_the_limit_are_kept(self):
+        self.enter_context(mock.patch.object(gym_batch, "_MOST_REPLAYED_STEPS", 2))
+        batch, resumed = self.batch(Counter, 1), self.batch(Counter, 1)
+        batch.reset(0)
+        outcomes = []
+        for action in (1, 0, 1, 0, 2, 0):
+            batch.step(np.array([[action]]))
+            outcomes.append(resumed.load_state_dict(batch.state_dict()))
+        self.assertEqual(outcomes, [True, True, False, True, True, True])
+
+    def test_a_state_that_does_not_replay_is_declined(self):
+        batch = self.batch(Counter)
+        batch.reset(0)
+        batch.step(np.ones((3, 1), int))
+        state = batch.state_dict()
+        doubling = _altered(step=lambda self, action: Counter.step(self, 2 * action))
+        self.assertFalse(self.batch(doubling).load_state_dict(state))
+        self.assertFalse(self.batch(Counter, 2).load_state_dict(state))
+        self.assertFalse(self.batch(Counter).load_state_dict({**state, "version": 99}))
+        self.assertTrue(self.batch(Counter).load_state_dict(state))
