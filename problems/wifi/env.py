@@ -1,0 +1,91 @@
+"""Channels as a batched environment, with one agent for each learning station."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from t2rl.envs.batched import BatchedEnv, Step, first_step
+from t2rl.problems.wifi import hearing, kernels
+from t2rl.problems.wifi.channels import Channels
+from t2rl.problems.wifi.hparams import ChannelHParams, StationHParams
+
+WAIT, TRANSMIT = 0, 1
+
+
+def observation_space(channel: ChannelHParams, station: StationHParams) -> gymnasium.spaces.Box:
+    if station.state == "summary":
+        return gymnasium.spaces.Box(0, 1, (hearing.SUMMARY_SIZE,), np.float32)
+    pair = np.array([TRANSMIT, kernels.NUM_OUTCOMES - 1], np.float32)
+    return gymnasium.spaces.Box(0, np.tile(pair, station.visible_rounds(channel.station_count)))
+
+
+class WifiEnv(BatchedEnv):
+    """A step is a contention round, and the only ending is the time limit `episode_rounds`.
+
+    Under Poisson traffic a station with no frame can only wait, and a step runs on through
+    the rounds in which no learner has one.
+    """
+
+    def __init__(self, channel: ChannelHParams, station: StationHParams, num_envs: int = 1) -> None:
+        station.check_against(channel.station_count)
+        self.num_envs = num_envs
+        self.num_agents = channel.station_count - station.num_dcf_stations
+        self.observation_space = observation_space(channel, station)
+        self.action_space = gymnasium.spaces.Discrete(2)
+        self._hparams = station
+        self._turn_rounds = station.turn_rounds(channel.station_count)
+        self._visible_rounds = station.visible_rounds(channel.station_count)
+        self._episode_steps = 0
+        self.channels = Channels(
+            channel,
+            num_envs,
+            num_learners=self.num_agents,
+            memory_rounds=max(self._visible_rounds, 2 * self._turn_rounds),
+        )
+
+    def reset(self, seed: int) -> Step:
+        return self._restart(seed)
+
+    def step(self, actions: np.ndarray) -> Step:
+        self.channels.play(actions == TRANSMIT)
+        rewards = self._rewards()
+        self._episode_steps += 1
+        step = self._next_decision()
+        if self._episode_steps == self._hparams.episode_rounds:
+            step = self._restart(None)._replace(
+                truncated=np.ones(self.num_envs, bool),
+                final_observations=step.observations,
+                final_action_masks=step.action_masks,
+            )
+        return step._replace(rewards=rewards)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"episode_steps": self._episode_steps, "channels": self.channels.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        self._episode_steps = state["episode_steps"]
+        self.channels.load_state_dict(state["channels"])
+        return True
+
+    def _restart(self, seed: int | None) -> Step:
+        self._episode_steps = 0
+        self.channels.reset(seed)
+        return self._next_decision()
+
+    def _next_decision(self) -> Step:
+        masks = None
+        if self.channels.hparams.offered_load_mbps:
+            self.channels.await_frame()
+            has_frame = self.channels.has_frame()
+            masks = np.stack([np.ones_like(has_frame), has_frame], axis=-1)
+        heard = self.channels.heard
+        if self._hparams.state == "summary":
+            return first_step(hearing.summary_state(heard, self._turn_rounds), masks)
+        return first_step(hearing.history_state(heard[..., -self._visible_rounds :]), masks)
+
+    def _rewards(self) -> np.ndarray:
+        heard = self.channels.heard
+        if self._hparams.reward == "frma":
+            return hearing.frma_reward(heard[..., -self._visible_rounds :])
+        return hearing.fair_share_reward(heard, self._turn_rounds, self._hparams.collision_penalty)

@@ -1,0 +1,66 @@
+"""States and rewards: all are functions of the outcomes that a station itself heard.
+
+`heard` is [..., rounds], oldest first. Rewards are for its last round.
+"""
+
+import numpy as np
+
+from t2rl.problems.wifi.kernels import (
+    IDLE,
+    NUM_OUTCOMES,
+    OWN_COLLISION,
+    OWN_SUCCESS,
+)
+
+SUMMARY_SIZE = 3 * NUM_OUTCOMES + 1
+
+_STREAK_DECAY = 0.9
+_ONE_HOT = np.eye(NUM_OUTCOMES, dtype=np.float32)
+
+
+def _transmitted(heard: np.ndarray) -> np.ndarray:
+    return (heard == OWN_SUCCESS) | (heard == OWN_COLLISION)
+
+
+def _is_due(heard: np.ndarray, turn_rounds: int) -> np.ndarray:
+    """Says whether a success in the coming round would be the station's first in a turn."""
+    return ~(heard[..., heard.shape[-1] - (turn_rounds - 1) :] == OWN_SUCCESS).any(-1)
+
+
+def history_state(heard: np.ndarray) -> np.ndarray:
+    """Returns [..., 2 * rounds]: each round's own action and outcome, as raw numbers."""
+    pairs = np.stack([_transmitted(heard), heard], axis=-1, dtype=np.float32)
+    return pairs.reshape(*heard.shape[:-1], -1)
+
+
+def summary_state(heard: np.ndarray, turn_rounds: int) -> np.ndarray:
+    """Returns [..., SUMMARY_SIZE], whatever the number of stations.
+
+    That is the outcomes one and two turns before the coming round, one-hot; each
+    outcome's share of the last turn; and whether the station is due.
+    """
+    last_turn = _ONE_HOT[heard[..., -turn_rounds:]]
+    parts = [
+        last_turn[..., 0, :],
+        _ONE_HOT[heard[..., -2 * turn_rounds]],
+        last_turn.sum(-2) / turn_rounds,
+        _is_due(heard, turn_rounds)[..., None],
+    ]
+    return np.concatenate(parts, axis=-1)
+
+
+def fair_share_reward(heard: np.ndarray, turn_rounds: int, collision_penalty: float) -> np.ndarray:
+    """Pays 1 for a success when due, and charges 1 for any frame sent when not."""
+    outcome = heard[..., -1]
+    when_due = np.where(outcome == OWN_SUCCESS, 1.0, -collision_penalty)
+    earned = np.where(_is_due(heard[..., :-1], turn_rounds), when_due, -1.0)
+    return np.where(_transmitted(outcome), earned, 0.0).astype(np.float32)
+
+
+def frma_reward(heard: np.ndarray) -> np.ndarray:
+    """Pays a sender for its record, each older attempt weighing less; pays 1 for giving way."""
+    attempted = _transmitted(heard)
+    later_attempts = attempted.sum(-1, keepdims=True) - attempted.cumsum(-1)
+    results = np.where(heard == OWN_SUCCESS, 1.0, -1.0) * attempted
+    record = (results * _STREAK_DECAY**later_attempts).sum(-1)
+    return np.where(attempted[..., -1], record, heard[..., -1] != IDLE).astype(np.float32)

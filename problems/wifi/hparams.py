@@ -1,0 +1,186 @@
+"""The channel, what learning stations hear and earn, and how both are measured."""
+
+import dataclasses
+import math
+from typing import Any
+
+from t2rl.errors import UsageError
+from t2rl.hparams import HParamGroup, hparam
+
+_MOST_STATIONS = 1000
+_PAPER_HISTORY_ROUNDS = 20
+
+
+def _microseconds(default: Any, doc: str) -> Any:
+    return hparam(default, doc, at_least=0, at_most=1e6)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ChannelHParams(HParamGroup):
+    """One channel on which every station hears every other. Times are in microseconds."""
+
+    num_stations: int | None = hparam(
+        None,
+        "Stations of all kinds. None: as the problem's name says.",
+        at_least=1,
+        at_most=_MOST_STATIONS,
+    )
+    rts_cts: bool | None = hparam(
+        None, "Every frame follows an RTS/CTS handshake. None: as the problem's name says."
+    )
+    min_window: int = hparam(
+        16, "W: DCF's first backoff is drawn from 0 to W - 1.", at_least=1, at_most=2**16
+    )
+    max_backoff_stage: int = hparam(
+        6, "m: failures double DCF's window up to this many times.", at_least=0, at_most=16
+    )
+    freeze_backoff: bool = hparam(
+        False, "Counters stand still in busy rounds, as in 802.11. Bianchi's keep counting."
+    )
+    frame_error_rate: float = hparam(
+        0.0, "The chance that noise destroys a frame that met no other.", at_least=0, at_most=1
+    )
+    offered_load_mbps: float | None = hparam(
+        None,
+        "Poisson traffic, split evenly between the stations. None: they always have a frame.",
+        at_least=0.001,
+        at_most=1e6,
+    )
+    data_rate_mbps: float = hparam(6.0, "The rate of a data frame.", at_least=0.01, at_most=1e5)
+    payload_bytes: int = hparam(1500, "What a frame delivers.", at_least=1, at_most=10**7)
+    header_bytes: int = hparam(60, "A frame's PHY and MAC headers.", at_least=0, at_most=10**7)
+    slot_us: float = hparam(10.0, "An idle round.", at_least=0.01, at_most=1e6)
+    sifs_us: float = _microseconds(20.0, "The gap before a reply.")
+    difs_us: float = _microseconds(40.0, "The gap that ends a busy round.")
+    ack_us: float = _microseconds(20.0, "An ACK frame.")
+    rts_us: float = _microseconds(30.0, "An RTS frame.")
+    cts_us: float = _microseconds(20.0, "A CTS frame.")
+    timeout_us: float | None = _microseconds(
+        None, "The wait for a reply after a collision. None: sifs_us + ack_us."
+    )
+    propagation_us: float = _microseconds(0.0, "The delay that follows each frame.")
+
+    @property
+    def station_count(self) -> int:
+        return self.num_stations or 5
+
+    @property
+    def payload_bits(self) -> int:
+        return 8 * self.payload_bytes
+
+    @property
+    def frame_us(self) -> float:
+        return 8 * (self.payload_bytes + self.header_bytes) / self.data_rate_mbps
+
+    @property
+    def success_us(self) -> float:
+        """Bianchi's Ts. A frame that noise destroys takes as long."""
+        frames = [self.frame_us, self.ack_us, *([self.rts_us, self.cts_us] if self.rts_cts else [])]
+        gaps = (len(frames) - 1) * self.sifs_us + self.difs_us
+        return sum(frames) + gaps + len(frames) * self.propagation_us
+
+    @property
+    def collision_us(self) -> float:
+        """Bianchi's Tc, with the timeout."""
+        timeout = self.sifs_us + self.ack_us if self.timeout_us is None else self.timeout_us
+        lost = self.rts_us if self.rts_cts else self.frame_us
+        return lost + timeout + self.difs_us + self.propagation_us
+
+    def check(self) -> None:
+        if min(self.frame_us, self.rts_us) < 0.01:
+            raise UsageError(
+                "A data frame and an RTS must each last 0.01 microseconds or more. Raise rts_us "
+                "or payload_bytes, or lower data_rate_mbps."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StationHParams(HParamGroup):
+    """What a learning station sees and earns."""
+
+    num_dcf_stations: int = hparam(
+        0, "How many of the stations follow DCF instead of learning.", at_least=0
+    )
+    state: str = hparam(
+        "history",
+        "history: the latest (action, outcome) pairs. summary: 16 figures on the last two turns.",
+        choices=("history", "summary"),
+    )
+    history_rounds: int | None = hparam(
+        None,
+        "Rounds in the history state and the frma reward. None: 20, or a turn if longer.",
+        at_least=1,
+        at_most=10_000,
+    )
+    reward: str = hparam(
+        "fair_share",
+        "fair_share pays for one frame a turn; frma pays for streaks.",
+        choices=("fair_share", "frma"),
+    )
+    turn_rounds_per_station: float = hparam(
+        1.0, "A turn lasts this many rounds for each station.", at_least=1, at_most=10
+    )
+    collision_penalty: float = hparam(
+        0.25, "What fair_share charges a due station for a failed frame.", at_least=0
+    )
+    episode_rounds: int | None = hparam(
+        None, "A training channel starts afresh after this many decisions. None: never.", at_least=1
+    )
+
+    def turn_rounds(self, num_stations: int) -> int:
+        # Rounded first, since 1.1 * 10 is a little over 11.
+        return math.ceil(round(self.turn_rounds_per_station * num_stations, 6))
+
+    def visible_rounds(self, num_stations: int) -> int:
+        if self.history_rounds:
+            return self.history_rounds
+        needed = self.turn_rounds(num_stations) if self.reward == "fair_share" else 0
+        return max(_PAPER_HISTORY_ROUNDS, needed)
+
+    def check_against(self, num_stations: int) -> None:
+        """Raises UsageError unless these values suit a channel of this many stations."""
+        if self.num_dcf_stations >= num_stations:
+            raise UsageError(
+                f"num_dcf_stations={self.num_dcf_stations} leaves none of the {num_stations} "
+                "stations to learn. Lower it, raise num_stations, or use a wifi_dcf problem."
+            )
+        needed = self.turn_rounds(num_stations) - 1
+        reads_history = (self.state, self.reward) == ("history", "fair_share")
+        if reads_history and self.visible_rounds(num_stations) < needed:
+            raise UsageError(
+                f"With history_rounds={self.history_rounds} a station cannot tell whether it is "
+                f"due. Raise it to {needed} or more, or set it to none."
+            )
+
+
+def _length(default: int, doc: str, *, at_least: int = 1, at_most: int = 10**9) -> int:
+    return hparam(default, doc, at_least=at_least, at_most=at_most, may_change=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MeasurementHParams(HParamGroup):
+    """How any channel is measured."""
+
+    eval_starts: int = _length(8, "Fresh starts that the figures are averaged over.", at_most=1000)
+    eval_warmup_rounds: int = _length(
+        1000, "Rounds after each start that do not count; for DCF, busy rounds.", at_least=0
+    )
+    eval_dcf_rounds: int = _length(250_000, "Busy rounds measured after each start of DCF.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LearnerMeasurementHParams(HParamGroup):
+    """How learning stations are measured. They do not learn meanwhile."""
+
+    eval_rounds: int = _length(4000, "Rounds measured after each start of learning stations.")
+    validation_rounds: int = hparam(500, "The same, in a validation.", at_least=1)
+    eval_warmup_epsilon: float = hparam(
+        1.0,
+        "The chance of a coin toss in the first round. It fades to none within the warm-up.",
+        at_least=0,
+        at_most=1,
+        may_change=True,
+    )
+    eval_sample_actions: bool = hparam(
+        False, "Stations draw their actions, instead of taking the best.", may_change=True
+    )
