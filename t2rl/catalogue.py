@@ -20,13 +20,26 @@ def load() -> None:
         if _started:
             return
         _started = True
-        importlib.import_module("t2rl.builtin_names")
-        for package_name in ("t2rl.problems", "t2rl.configs"):
-            for module in pkgutil.iter_modules(importlib.import_module(package_name).__path__):
-                importlib.import_module(f"{package_name}.{module.name}")
-        for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
-            try:
-                importlib.import_module(entry_point.module)
-            except Exception as error:
-                # One broken package must not stop every other problem.
-                console.warn(f"The plug-in {entry_point.name!r} failed to load: {error!r}")
+        try:
+            _import_built_ins()
+            _import_plug_ins()
+        except BaseException:
+            # Otherwise every later look-up would silently see half of the names.
+            _started = False
+            raise
+
+
+def _import_built_ins() -> None:
+    importlib.import_module("t2rl.builtin_names")
+    for package_name in ("t2rl.problems", "t2rl.configs"):
+        for module in pkgutil.iter_modules(importlib.import_module(package_name).__path__):
+            importlib.import_module(f"{package_name}.{module.name}")
+
+
+def _import_plug_ins() -> None:
+    for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            importlib.import_module(entry_point.module)
+        except (Exception, SystemExit) as error:
+            # One broken package must not stop every other problem.
+            console.warn(f"The plug-in {entry_point.name!r} failed to load: {error!r}")

@@ -58,9 +58,10 @@ class Registry(Mapping[Any, Any]):
 
     def declare(self, key: str, module: str) -> None:
         """Lists a name now, and imports the module that registers it at its first look-up."""
-        if _folded(key) in self._entries:
+        _, present = self._entries.setdefault(_folded(key), (key, _Declared(module)))
+        # The module may have been imported, and have registered the name, already.
+        if present != _Declared(module) and getattr(present, "__module__", None) != module:
             raise self._duplicate(key)
-        self._entries[_folded(key)] = (key, _Declared(module))
 
     def add_scheme(self, scheme: str, make: Callable[[str], Any]) -> None:
         """Answers every name `scheme:rest`, listing none of them, with `make(rest)`."""
@@ -139,6 +140,10 @@ class Registry(Mapping[Any, Any]):
             if self._entries[slot][1] is value:
                 raise BadNameError(f"{value.module} is declared to register {key!r} but does not.")
         return self._entries[slot][1]
+
+    def loaded_values(self) -> list[Any]:
+        """Returns the values as they were registered, importing no declared module."""
+        return [value for _, value in self._entries.values() if not isinstance(value, _Declared)]
 
     def forget(self, package: str) -> None:
         """Drops what a module or its submodules defined, so that it can be imported again."""

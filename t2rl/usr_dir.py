@@ -1,5 +1,6 @@
 """Imports a user's own problems, models and sets."""
 
+import contextlib
 import hashlib
 import importlib.util
 import os
@@ -7,6 +8,7 @@ import pathlib
 import re
 import sys
 import traceback
+from collections.abc import Iterator
 
 from t2rl import console, files, registry
 from t2rl.errors import UsageError
@@ -51,14 +53,16 @@ def import_usr_dir(usr_dir: str | os.PathLike[str] | None) -> None:
     _imported[path] = name
 
 
-def forget(package: str) -> None:
-    """Undoes the import of a user's module, so that a corrected one can take its names."""
+def forget(path: pathlib.Path) -> None:
+    """Undoes the import of one of `imported_paths`, so that an edited one can take its names."""
+    _unload(_imported.pop(path))
+
+
+def _unload(package: str) -> None:
     for kind in _kinds():
         kind.forget(package)
     for name in [name for name in sys.modules if name.partition(".")[0] == package]:
         del sys.modules[name]
-    for path in [path for path, name in _imported.items() if name == package]:
-        del _imported[path]
 
 
 def _source_file(path: pathlib.Path) -> pathlib.Path:
@@ -93,6 +97,19 @@ def _count_names() -> int:
     return sum(len(kind) + len(kind.schemes()) for kind in _kinds())
 
 
+@contextlib.contextmanager
+def _adopting_generated_values(package: str) -> Iterator[None]:
+    """Marks as the package's what `type(...)` or `partial` made, which names another module."""
+    earlier = {id(value) for kind in _kinds() for value in kind.loaded_values()}
+    try:
+        yield
+    finally:
+        for value in (value for kind in _kinds() for value in kind.loaded_values()):
+            is_generated = getattr(value, "__module__", None) in ("abc", "functools", "types")
+            if is_generated and id(value) not in earlier:
+                value.__module__ = package
+
+
 def _execute(name: str, path: pathlib.Path, source: pathlib.Path) -> None:
     spec = importlib.util.spec_from_file_location(name, source)
     assert spec is not None and spec.loader is not None
@@ -101,9 +118,10 @@ def _execute(name: str, path: pathlib.Path, source: pathlib.Path) -> None:
     added = [] if str(path.parent) in sys.path else [str(path.parent)]
     sys.path.extend(added)
     try:
-        spec.loader.exec_module(module)
+        with _adopting_generated_values(name):
+            spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
-        forget(name)
+        _unload(name)
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename.startswith(str(path))]
         place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""

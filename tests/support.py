@@ -8,6 +8,8 @@ import tempfile
 
 from absl.testing import parameterized
 
+from t2rl import usr_dir
+
 REPOSITORY = pathlib.Path(__file__).resolve().parent.parent
 TRAINER = (sys.executable, "-m", "t2rl.trainer.train_command")
 EVAL = (sys.executable, "-m", "t2rl.trainer.eval_command")
@@ -34,3 +36,10 @@ def run(command, *arguments, **options):
     """Runs TRAINER or EVAL to its end, and returns the finished process."""
     words = [*command, *map(str, arguments)]
     return subprocess.run(words, capture_output=True, text=True, timeout=300, **options)
+
+
+def forget_usr_dirs(folder):
+    """Drops the names that user directories in `folder` have registered."""
+    for path in usr_dir.imported_paths():
+        if path.is_relative_to(folder):
+            usr_dir.forget(path)
