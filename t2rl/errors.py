@@ -1,6 +1,7 @@
 """Errors that a user can cure. The commands print these without a traceback."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable
 
 
@@ -30,6 +31,13 @@ class DataUnavailableError(T2RLError):
 
 class DivergedError(T2RLError):
     """Training produced a loss that is not a finite number."""
+
+
+def quoted(value: object) -> str:
+    """Returns a user's value for a message, cut short if it is long or nested."""
+    shortener = reprlib.Repr()
+    shortener.maxlevel, shortener.maxstring, shortener.maxother = 1, 80, 80
+    return shortener.repr(value)
 
 
 def suggest(name: object, known: Iterable[object]) -> str:

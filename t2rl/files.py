@@ -19,6 +19,7 @@ MEGABYTE = 2**20
 MAX_DEPTH = 50
 MAX_YAML_VALUES = 1_000_000
 PARTIAL_SUFFIX = ".partial"
+PARTIAL_PATTERN = f".*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"
 
 
 def user_path(path: str | os.PathLike[str]) -> pathlib.Path:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
-from t2rl.errors import BadNameError, UsageError, suggest
+from t2rl.errors import BadNameError, UsageError, quoted, suggest
 from t2rl.hparams import overrides
 
 
@@ -24,7 +24,7 @@ def cast(name: str, value: Any, kind: type) -> Any:
             return int(value)
         if isinstance(value, kind):
             return value
-    raise UsageError(f"Could not cast hparam {name!r} to {kind.__name__} from {value!r}.")
+    raise UsageError(f"Could not cast hparam {name!r} to {kind.__name__} from {quoted(value)}.")
 
 
 def _without_callables(value: Any) -> Any:

@@ -81,6 +81,8 @@ class Field:
         if kind is pathlib.Path and isinstance(value, str | os.PathLike):
             # Absolute, so that the run finds the file again from any directory.
             return files.user_path(value).resolve()
+        if self.declaration.secret and kind is str and not isinstance(value, str):
+            raise UsageError(f"{self.name} must be text. Put its value in quotes.")
         if isinstance(value, str) and kind is not str:
             value = overrides.parse_scalar(self.name, value.lower(), kind)
         elif kind is int and isinstance(value, float) and value.is_integer():

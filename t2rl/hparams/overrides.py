@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from t2rl.errors import UsageError, suggest
+from t2rl.errors import UsageError, quoted, suggest
 
 _CLAUSE = re.compile(
     r"""(?P<name>[A-Za-z][\w.]*) (?: \[ \s* (?P<index>\d{1,9}) \s* \] )? \s*=\s*+
@@ -38,7 +38,7 @@ def parse_scalar(name: str, text: str, kind: type) -> Any:
     except (ValueError, TypeError):
         expected = "true or false" if kind is bool else kind.__name__
         raise UsageError(
-            f"Could not parse hparam {name!r} with value {text!r}: expected {expected}."
+            f"Could not parse hparam {name!r} with value {quoted(text)}: expected {expected}."
         ) from None
 
 
@@ -60,7 +60,7 @@ def clauses(text: str) -> Iterator[tuple[str, int | None, str | list[str]]]:
             # Only the name is quoted: the value may be a secret.
             near = re.split("[=,]", text[position:], maxsplit=1)[0]
             raise UsageError(
-                f"Malformed hyperparameter value at character {position + 1}, near {near!r}. "
+                f"Malformed hyperparameter value at character {position + 1}, near {quoted(near)}. "
                 "Write name=value or name=[a,b], with commas between."
             )
         position = match.end()

@@ -1,0 +1,47 @@
+from absl.testing import parameterized
+
+from t2rl import files
+from t2rl.errors import UsageError
+from tests import support
+
+
+class FilesTest(support.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.path = self.scratch() / "file"
+
+    def test_a_failed_write_leaves_the_old_content_and_nothing_else(self):
+        files.write_text(self.path, "old")
+        with self.assertRaises(ZeroDivisionError), files.atomic_writer(self.path) as file:
+            file.write(b"new")
+            raise ZeroDivisionError
+        self.assertEqual(self.path.read_text(), "old")
+        self.assertEqual(list(self.path.parent.iterdir()), [self.path])
+
+    def test_the_size_limit_is_exact(self):
+        self.path.write_bytes(b"x" * files.MEGABYTE)
+        self.assertLen(files.read_bytes(self.path, max_megabytes=1), files.MEGABYTE)
+        self.path.write_bytes(b"x" * (files.MEGABYTE + 1))
+        with self.assertRaisesRegex(UsageError, "limit of 1 MB"):
+            files.read_bytes(self.path, max_megabytes=1)
+
+    def test_text_loses_its_byte_order_mark_and_must_be_utf8(self):
+        self.path.write_text("café", "utf-8-sig")
+        self.assertEqual(files.read_text(self.path, max_megabytes=1), "café")
+        self.path.write_text("café", "cp1252")
+        with self.assertRaisesRegex(UsageError, r"not UTF-8 \(byte 3\)"):
+            files.read_text(self.path, max_megabytes=1)
+
+    @parameterized.parameters(
+        ("a: 010", {"a": 10}),
+        ("a: 1:30", {"a": "1:30"}),
+        ("a: &x {b: 1, c: 2}\nd: {<<: *x, c: 3}", {"a": {"b": 1, "c": 2}, "d": {"b": 1, "c": 3}}),
+    )
+    def test_yaml_means_what_it_looks_like(self, text, expected):
+        self.path.write_text(text)
+        self.assertEqual(files.read_yaml(self.path), expected)
+
+    @parameterized.parameters(("~no_such_user_here/x", "unknown user"), ("a\0b", "NUL"))
+    def test_an_impossible_path_is_refused(self, path, message):
+        with self.assertRaisesRegex(UsageError, message):
+            files.user_path(path)
