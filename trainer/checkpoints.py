@@ -1,6 +1,7 @@
 """Checkpoint files: tensors and plain data, loaded without running pickled code."""
 
 import pathlib
+import pickle
 import re
 import zipfile
 from typing import Any
@@ -14,12 +15,26 @@ from t2rl.errors import UsageError
 FORMAT_VERSION = 1
 
 _ARRAY = "__numpy__"
+_EMPTY_BYTES = "__empty_bytes__"
+
+
+def _unsavable(what: str) -> UsageError:
+    return UsageError(
+        f"A checkpoint cannot hold {what}. Make state_dict return only tensors, numeric arrays, "
+        "numbers, text, bytes, lists, tuples and dicts."
+    )
 
 
 def _to_tensors(value: Any) -> Any:
-    """Wraps NumPy values, which torch's safe loader refuses, as tensors."""
+    """Wraps the plain values that torch's safe loader refuses: NumPy's, and empty bytes."""
+    if isinstance(value, bytes) and not value:
+        return {_EMPTY_BYTES: True}
     if isinstance(value, np.ndarray | np.generic):
-        array = np.require(value, requirements=["C", "W"])
+        if value.dtype.kind not in "biufc":
+            raise _unsavable(f"an array of {value.dtype}")
+        # NumPy counts a reversed axis of one item as contiguous; torch does not.
+        is_reversed = any(stride < 0 for stride in value.strides)
+        array = np.require(value.copy() if is_reversed else value, requirements=["C", "W"])
         return {_ARRAY: torch.from_numpy(array), "scalar": isinstance(value, np.generic)}
     if isinstance(value, dict):
         return {key: _to_tensors(item) for key, item in value.items()}
@@ -30,6 +45,8 @@ def _to_tensors(value: Any) -> Any:
 
 def _from_tensors(value: Any) -> Any:
     if isinstance(value, dict):
+        if _EMPTY_BYTES in value:
+            return b""
         if _ARRAY in value:
             array = value[_ARRAY].numpy()
             return array[()] if value["scalar"] else array
@@ -46,13 +63,12 @@ def write(path: pathlib.Path, state: dict[str, Any]) -> None:
         except RuntimeError as error:
             # torch wraps the error of a full disk in one of its own.
             raise error.__context__ or error from None
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise _unsavable(f"this state ({error})") from error
         file.flush()
         # Otherwise this would come to light only when the run has to resume.
         if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
-            raise UsageError(
-                f"A checkpoint cannot hold {', '.join(sorted(unsafe))}. Make state_dict return "
-                "only tensors, arrays, numbers, text, bytes, lists, tuples and dicts."
-            )
+            raise _unsavable(", ".join(sorted(unsafe)))
 
 
 class UnreadableError(UsageError):
@@ -70,7 +86,8 @@ def read(path: pathlib.Path) -> dict[str, Any]:
         raise UnreadableError(
             f"{path} is damaged, or holds more than tensors and plain data."
         ) from error
-    if not (isinstance(state, dict) and isinstance(state.get("format_version", 0), int)):
+    has_names = isinstance(state, dict) and all(isinstance(key, str) for key in state)
+    if not (has_names and isinstance(state.get("format_version", 0), int)):
         raise UnreadableError(f"{path} holds no state dict.")
     if state.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise UsageError(f"{path} was written by a later t2rl. Upgrade t2rl to read it.")

@@ -8,13 +8,12 @@ from typing import Any
 
 from t2rl import files, registry
 from t2rl.errors import UsageError
-from t2rl.hparams import overrides
+from t2rl.hparams.groups import Declaration, Field
 from t2rl.trainer.request import PathLike, Request, make_request
 
 _TEXT_FLAGS = (
     "problem",
     "hparams_set",
-    "model",
     "output_dir",
     "data_dir",
     "device",
@@ -27,6 +26,7 @@ _OTHER_SPELLINGS = {
     "eval_early_stopping_metric": "best_metric",
 }
 _MAX_MEGABYTES = 1
+_SEED = Field("random_seed", int | None, None, Declaration())
 
 
 def read(path: PathLike) -> Request:
@@ -65,18 +65,18 @@ def _to_request(content: Any) -> Request:
         if not isinstance(value, str | None):
             raise UsageError(f"{name} must be text. Put its value in quotes.")
         flags[name] = value and value.strip()
-    if (seed := loose.pop("random_seed", None)) is not None:
-        flags["random_seed"] = overrides.parse_scalar("random_seed", str(seed), int)
+    flags["random_seed"] = _SEED.convert(loose.pop("random_seed", None))
     hparams = loose.pop("hparams", None)
     if isinstance(hparams, Mapping):
         hparams = _folded_keys(hparams)
     elif not isinstance(hparams, str | None):
         raise UsageError("hparams must hold keys and values, or text such as `set,name=value`.")
     request = make_request(hparams=hparams, **flags)
-    for layer in request.overrides:
-        if repeated := layer.keys() & loose.keys():
-            raise UsageError(f"{min(repeated)} is given twice, in hparams and beside it.")
-    return dataclasses.replace(request, overrides=(*request.overrides, loose))
+    inside = {name: value for layer in request.overrides for name, value in layer.items()}
+    if repeated := inside.keys() & loose.keys():
+        raise UsageError(f"{min(repeated)} is given twice, in hparams and beside it.")
+    # One layer, so that a name and its alias are also found to clash.
+    return dataclasses.replace(request, overrides=(inside | loose,))
 
 
 def _import_python(path: pathlib.Path) -> Mapping[str, Any]:

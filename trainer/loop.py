@@ -122,6 +122,11 @@ class Loop:
         before, started = self._agent.step, time.perf_counter()
         metrics = self._agent.advance()
         self.state.train_seconds += time.perf_counter() - started
+        if self._agent.step <= before:
+            raise UsageError(
+                f"{type(self._agent).__name__}.advance must add to self.step, or training would "
+                "never end."
+            )
         self._accumulate(metrics)
         validating = self._passed(before, _VALIDATIONS, self._hparams.local_eval_frequency)
         if validating or self._passed(before, _LOG_LINES, self._hparams.log_step_count_steps):
@@ -134,12 +139,7 @@ class Loop:
             if value is None:
                 continue
             if name.endswith("loss") and not math.isfinite(value):
-                raise DivergedError(
-                    f"Training stopped at step {self._agent.step:,}: {name} is "
-                    f"{'NaN' if math.isnan(value) else 'infinite'}. Lower learning_rate, set "
-                    "max_grad_norm, or look for a NaN in the rewards and observations. "
-                    "No checkpoint holds the diverged weights."
-                )
+                raise self._diverged(f"{name} is {'NaN' if math.isnan(value) else 'infinite'}")
             total, count = self.state.unlogged.get(name, (0.0, 0))
             self.state.unlogged[name] = (total + float(value), count + 1)
         for name, value in list(metrics.items())[:_METRICS_IN_PROGRESS_LINE]:
@@ -177,7 +177,14 @@ class Loop:
     def _require_finite_weights(self) -> None:
         # The update after the last finite loss may itself have overflowed.
         if not all(weights.isfinite().all() for weights in self._policy.parameters()):
-            self._accumulate({"loss": math.nan})
+            raise self._diverged("a weight is NaN or infinite")
+
+    def _diverged(self, symptom: str) -> DivergedError:
+        return DivergedError(
+            f"Training stopped at step {self._agent.step:,}: {symptom}. No checkpoint holds the "
+            "diverged weights. Lower learning_rate or set max_grad_norm, in a new --output_dir, "
+            "or look for a NaN in the rewards and observations."
+        )
 
     def _save(self, log: MetricsLog) -> None:
         self._require_finite_weights()

@@ -46,6 +46,7 @@ class MetricsLog:
 
     def write(self, step: int, metrics: Metrics) -> None:
         values = plain_metrics(metrics)
+        values.pop("step", None)
         self._file.write(json.dumps({"step": step, **values}).encode() + b"\n")
         self._file.flush()
         for name, value in values.items():

@@ -14,6 +14,7 @@ from t2rl.agent import Agent
 from t2rl.context import Context, DataSource, build_groups
 from t2rl.errors import IncompatibleError, T2RLError, UsageError, suggest
 from t2rl.hparams import HParamGroup, HParams, declared_fields
+from t2rl.hparams.bag import cast
 from t2rl.hparams.groups import Field
 from t2rl.hparams.overrides import with_items_replaced
 from t2rl.problem import Problem
@@ -21,6 +22,7 @@ from t2rl.trainer.request import PathLike, Request
 from t2rl.trainer.run_hparams import RunHParams
 
 _MAX_SEED = 2**32 - 1
+_FLAGS_TAKEN_FOR_HPARAMS = ("--output_dir", "--data_dir", "--random_seed", "--device")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -130,7 +132,8 @@ def _resolve(request: Request, base_values: Mapping[str, Any] | None) -> Plan:
 
     def chosen(name: str) -> str:
         layers = (base_values, *request.overrides)
-        return next((str(layer[name]) for layer in reversed(layers) if layer.get(name)), "")
+        value = next((layer[name] for layer in reversed(layers) if layer.get(name)), "")
+        return cast(name, value, str).strip()
 
     if not chosen("agent"):
         raise UsageError(
@@ -186,7 +189,8 @@ def _resolve(request: Request, base_values: Mapping[str, Any] | None) -> Plan:
         of_the_set = name in base_values and not suggest(name, fields)
         raise (IncompatibleError if of_the_set else UsageError)(
             f"Unknown hyperparameter {name!r}: nothing in the problem {problem_name}, the agent "
-            f"{agent_name} or the model {model_name} reads it.{suggest(name, fields)} "
+            f"{agent_name} or the model {model_name} reads it."
+            f"{suggest(name, [*fields, *_FLAGS_TAKEN_FOR_HPARAMS])} "
             "--hparams_help lists those that are read."
         )
     return plan
@@ -230,6 +234,8 @@ def _merge(
 ) -> tuple[dict[str, Any], list[str]]:
     """Returns the winning value of each declared name, and the names that nothing declares."""
     aliases = {alias: name for name, f in fields.items() for alias in f.declaration.aliases}
+    # A config file's keys arrive in lower case.
+    aliases |= {name.lower(): name for name in fields}
     values: dict[str, Any] = {}
     unread = []
     for depth, layer in enumerate(layers):

@@ -125,4 +125,4 @@ def _weights_at(path: pathlib.Path) -> Mapping[str, Any]:
     state = RunDirectory(path).checkpoints.latest() if path.is_dir() else checkpoints.read(path)
     if state is None:
         raise UsageError(f"--warm_start_from={path} has no checkpoints/ with a checkpoint in it.")
-    return state["policy"] if "format_version" in state else state
+    return state.get("policy", state) if "format_version" in state else state

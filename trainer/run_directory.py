@@ -34,6 +34,8 @@ _RECORD_TYPES: dict[str, Any] = {
     "usr_dir": str | None,
     "warm_start_from": str | None,
 }
+_DATA_TYPES = {"label": str, "fingerprint": str, "parts": dict, "notes": list}
+_SUMMARY_KEYS = {"step", "data", "eval", "baselines", "notes"}
 _MAX_MEGABYTES = 16
 
 
@@ -87,7 +89,7 @@ class RunDirectory:
 
     def stored(self) -> StoredRun | None:
         """Returns the run's settings, or None if no run has begun here."""
-        if not (self._record_path.exists() and self._hparams_path.exists()):
+        if not self._has_begun():
             return None
         record = files.read_json(self._record_path, max_megabytes=_MAX_MEGABYTES)
         hparams = files.read_json(self._hparams_path, max_megabytes=_MAX_MEGABYTES)
@@ -107,7 +109,7 @@ class RunDirectory:
         """Returns the summary, or None if it is missing or damaged, and so must be made again."""
         with contextlib.suppress(UsageError):
             summary = files.read_json(self.summary_path, max_megabytes=_MAX_MEGABYTES)
-            if isinstance(summary, dict) and {"step", "eval", "baselines"} <= summary.keys():
+            if isinstance(summary, dict) and summary.keys() >= _SUMMARY_KEYS:
                 return summary
         return None
 
@@ -136,7 +138,7 @@ class RunDirectory:
                 self._refuse_foreign_files()
             try:
                 for folder in (self.path, self.checkpoints.folder):
-                    for partial in folder.glob(f".*{files.PARTIAL_SUFFIX}"):
+                    for partial in folder.glob(files.PARTIAL_PATTERN):
                         partial.unlink()
                 yield stored
             except BaseException:
@@ -144,7 +146,7 @@ class RunDirectory:
                     self._remove_files()
                 raise
         finally:
-            if not self._record_path.exists():
+            if not self._has_begun():
                 # Before the release, or another run could be holding the file that goes.
                 with contextlib.suppress(OSError):
                     self._lock_path.unlink(missing_ok=True)
@@ -166,6 +168,9 @@ class RunDirectory:
         files.write_json(self._record_path, record)
         files.write_json(self._hparams_path, plan.hparams())
         self.checkpoints.folder.mkdir(exist_ok=True)
+
+    def _has_begun(self) -> bool:
+        return self._record_path.exists() and self._hparams_path.exists()
 
     def _own_files(self) -> list[pathlib.Path]:
         fixed = [self._hparams_path, self.metrics_path, self.summary_path, self.checkpoints.folder]
@@ -194,8 +199,8 @@ class RunDirectory:
 def _is_record(record: dict[str, Any]) -> bool:
     if not all(isinstance(record.get(key, ...), kind) for key, kind in _RECORD_TYPES.items()):
         return False
-    data_keys = {field.name for field in dataclasses.fields(DataSource)}
-    return record["data"] is None or record["data"].keys() == data_keys
+    data = record["data"]
+    return data is None or {key: type(value) for key, value in data.items()} == _DATA_TYPES
 
 
 def _redacted(command: Sequence[str], plan: Plan) -> str:
