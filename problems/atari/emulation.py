@@ -6,7 +6,7 @@ from typing import Self
 import gymnasium
 import numpy as np
 
-from t2rl.problems.atari import games
+from t2rl.problems.atari import games, pictures
 from t2rl.problems.atari.hparams import AtariHParams
 
 _STANDARD_REPEAT = 4
@@ -47,3 +47,9 @@ class Emulation:
     def steps_per_second(self) -> float:
         """The pace of the game on a console."""
         return games.FRAMES_PER_SECOND * len(self.frame_skips) / sum(self.frame_skips)
+
+    def frame_of(self, screen: np.ndarray) -> np.ndarray:
+        """Turns a screen, [rows, columns] in grey or [rows, columns, 3], into a small frame."""
+        grey = screen if screen.ndim == 2 else np.rint(pictures.to_grey(screen))
+        size = self.hparams.frame_size
+        return np.rint(pictures.area_resize(grey, size, size)).astype(np.uint8)

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import ale_py
 import numpy as np
 
 from t2rl.envs.batched import BatchedEnv, Step
 from t2rl.errors import UsageError
-from t2rl.problems.atari import roms
 from t2rl.problems.atari.actions import checked_actions
-from t2rl.problems.atari.emulation import Emulation
+from t2rl.problems.atari.hparams import AtariHParams
 
 
 class LearnerRules(BatchedEnv):
@@ -20,20 +18,18 @@ class LearnerRules(BatchedEnv):
     because a policy trained this way has never had to serve the ball.
 
     Attributes:
-        games: The batch of whole games, which reports `infos["lives"]`.
+        games: The batch of whole games, which has `action_names` and `infos["lives"]`.
     """
 
-    def __init__(self, games: Any, emulation: Emulation, *, training: bool) -> None:
-        hparams = emulation.hparams
+    def __init__(self, games: Any, hparams: AtariHParams, *, training: bool) -> None:
         self.games = games
         self.num_envs = games.num_envs
         self.observation_space = games.observation_space
         self.action_space = games.action_space
         self.frame_stack = hparams.frame_stack
-        actions = roms.inspect(emulation.game).actions
-        fires = hparams.fire_to_start and ale_py.Action.FIRE in actions
-        self._num_actions = len(actions)
-        self._fire_action = actions.index(ale_py.Action.FIRE) if fires else None
+        fires = hparams.fire_to_start and "FIRE" in games.action_names
+        self._num_actions = len(games.action_names)
+        self._fire_action = games.action_names.index("FIRE") if fires else None
         self._clips_rewards = training and hparams.clip_rewards
         self._ends_on_life_loss = training and hparams.end_on_life_loss
         self._lives: np.ndarray | None = None
@@ -67,6 +63,17 @@ class LearnerRules(BatchedEnv):
             scores=step.rewards[:, 0].copy(),
             game_over=game_over,
         )
+
+    def state_dict(self) -> dict[str, Any] | None:
+        games = self.games.state_dict()
+        return None if games is None else {"games": games, "life_begins": self._life_begins.copy()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        if not self.games.load_state_dict(state["games"]):
+            return False
+        self._lives = self.games.infos["lives"].copy()
+        self._life_begins = np.array(state["life_begins"])
+        return True
 
     def close(self) -> None:
         self._closed = True

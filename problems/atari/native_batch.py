@@ -13,6 +13,7 @@ class NativeBatch(BatchedEnv):
     Use it under `LearnerRules`, which checks the actions: ALE hangs on a wrong one.
 
     Attributes:
+        action_names: ALE's name for each action, such as `FIRE`.
         infos: ALE's counters for the latest observations, `lives` among them; each is [N].
     """
 
@@ -40,6 +41,7 @@ class NativeBatch(BatchedEnv):
         self.num_envs = num_envs
         self.observation_space = emulation.observation_space
         self.action_space = self._games.single_action_space
+        self.action_names = [action.name for action in self._games.ale.get_action_set()]
         self.infos: dict[str, np.ndarray] = {}
 
     def reset(self, seed: int) -> Step:

@@ -1,19 +1,11 @@
 """Finds and loads the games that come with ale-py."""
 
 import functools
-from typing import NamedTuple
 
 import ale_py
 from ale_py import roms
 
 from t2rl.problems.atari import games
-
-
-class Cartridge(NamedTuple):
-    """What is known of a game once it is loaded."""
-
-    actions: tuple[ale_py.Action, ...]
-    screen_shape: tuple[int, int]
 
 
 def find_game(env_id: str) -> tuple[str, str] | None:
@@ -29,14 +21,6 @@ def load(game: str) -> ale_py.ALEInterface:
     emulator.setFloat("repeat_action_probability", 0.0)
     emulator.loadROM(str(roms.get_rom_path(game)))
     return emulator
-
-
-@functools.cache
-def inspect(game: str) -> Cartridge:
-    """Returns a game's minimal action set and the size of its screen."""
-    emulator = load(game)
-    height, width = emulator.getScreenDims()
-    return Cartridge(tuple(emulator.getMinimalActionSet()), (height, width))
 
 
 @functools.cache
