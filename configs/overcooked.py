@@ -1,0 +1,95 @@
+"""Sets for Overcooked."""
+
+from t2rl import registry
+from t2rl.configs import agent_hparams, updated
+from t2rl.hparams import HParams
+
+_FAST = {
+    "model": "mlp",
+    "hidden_sizes": (64, 64),
+    "share_torso": True,
+    "observation": "compact",
+    "num_envs": 64,
+    "rollout_steps": 50,
+    "num_epochs": 2,
+    "batch_size": 800,
+    "discount": 0.99,
+    "gae_lambda": 0.9,
+    "reward_scale": 0.05,
+    "entropy_weight": 0.05,
+    "later_entropy_weights": (0.003,),
+    "learning_rate": 3e-3,
+    "learning_rate_schedule": "linear",
+    "final_learning_rate_fraction": 0.1,
+    "max_grad_norm": 0.5,
+    "optimizer_epsilon": 1e-5,
+}
+
+_ORIGINAL = {
+    "observation": "ppo",
+    "rollout_steps": 400,
+    "sequence_length": 10,
+    "num_epochs": 15,
+    "normalize_rewards": True,
+    "value_clip_range": 0.2,
+    "entropy_weight": 0.2,
+    "later_entropy_weights": (0.05, 0.01),
+    "learning_rate": 5e-4,
+    "max_grad_norm": 10.0,
+    "optimizer_epsilon": 1e-5,
+}
+
+
+@registry.register_hparams
+def ppo_overcooked() -> HParams:
+    """Overcooked self-play: a small network on the compact observation, for a CPU."""
+    return agent_hparams("ppo", **_FAST, train_steps=3_000_000, reward_shaping_horizon=3_000_000)
+
+
+@registry.register_hparams
+def fcp_overcooked() -> HParams:
+    """Overcooked: both stages of fictitious co-play, for a CPU."""
+    return updated(
+        agent_hparams("fcp", **_FAST),
+        train_steps=36_000_000,
+        num_envs=384,
+        rollout_steps=40,
+        sequence_length=8,
+        batch_size=2048,
+        memory_size=32,
+        reward_shaping_horizon=12_000_000,
+        eval_episodes=20,
+        local_eval_frequency=1_000_000,
+    )
+
+
+@registry.register_hparams
+def ppo_overcooked_original() -> HParams:
+    """Overcooked self-play: ZSC-Eval's network and values. Actors have its format. For a GPU."""
+    return agent_hparams(
+        "ppo",
+        **_ORIGINAL,
+        model="overcooked_cnn",
+        train_steps=10_000_000,
+        num_envs=50,
+        batch_size=50 * 400,
+        reward_shaping_horizon=100_000_000,
+    )
+
+
+@registry.register_hparams
+def fcp_overcooked_original() -> HParams:
+    """Overcooked: FCP with ZSC-Eval's networks and values. Actors have its format. For a GPU."""
+    return agent_hparams(
+        "fcp",
+        **_ORIGINAL,
+        model="overcooked_cnn_gru",
+        train_steps=12 * 10_000_000 + 80_000_000,
+        num_envs=100,
+        batch_size=100 * 400,
+        reward_shaping_horizon=80_000_000,
+        partner_steps=10_000_000,
+        partner_hparams_set="ppo_overcooked_original",
+        partners_at_once=1,
+        eval_episodes=20,
+    )

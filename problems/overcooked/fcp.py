@@ -1,0 +1,171 @@
+"""Fictitious co-play (Strouse et al., 2021): train partners, then a learner that suits them all."""
+
+import dataclasses
+from typing import Any
+
+from t2rl import console, registry
+from t2rl.agent import Agent, Policy
+from t2rl.agents.ppo import PPO
+from t2rl.errors import IncompatibleError, UsageError, suggest
+from t2rl.evaluation import Metrics
+from t2rl.hparams import HParamGroup, declared_fields, hparam, overrides
+from t2rl.problems.overcooked.co_play import CoPlayProblem
+from t2rl.problems.overcooked.cohort import Cohort
+from t2rl.problems.overcooked.independent_pairs import IndependentPairs, self_play_groups
+from t2rl.problems.overcooked.population import STAGES, Entry
+
+_MOST_SHARE_OF_STAGE_1 = 0.8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FCPHParams(HParamGroup):
+    """Stage 1. PPO's own hyperparameters are the learner's, in stage 2."""
+
+    partner_steps: int = hparam(
+        2_000_000,
+        "Steps of each self-play run; fewer if stage 1 would exceed 80% of train_steps.",
+        at_least=1,
+    )
+    partner_hparams_set: str = hparam("ppo_overcooked", "The set of the self-play runs.")
+    partner_hparams: tuple[str, ...] = hparam((), "Overrides of that set, as [name=value,...].")
+    partners_at_once: int = hparam(
+        12, "Self-play runs stacked into one network; only an mlp allows above 1.", at_least=1
+    )
+
+    def partner_values(self) -> dict[str, Any]:
+        """Returns the hyperparameters of one self-play run."""
+        values = registry.hparams(self.partner_hparams_set).values()
+        clauses = list(overrides.clauses(",".join(self.partner_hparams)))
+        values |= {name: value for name, _, value in clauses if name == "model"}
+        values["model"] = values.get("model") or "mlp"
+        fields = declared_fields(self_play_groups(registry.model(values["model"])))
+        aliases = {alias: name for name, f in fields.items() for alias in f.declaration.aliases}
+        for name, index, value in clauses:
+            name = aliases.get(name, name)
+            if name not in (*fields, "model") or index is not None:
+                raise UsageError(
+                    f"partner_hparams cannot set {name!r}.{suggest(name, fields)} It takes whole "
+                    "values of PPO, the model and the cook; the length is partner_steps."
+                )
+            values[name] = value
+        return values
+
+
+@registry.register_agent("fcp")
+class FCP(Agent):
+    """Stage 1 trains whichever partners the pool lacks; stage 2 is PPO with them frozen.
+
+    `train_steps` counts the steps of both stages, and of every self-play run.
+    """
+
+    hparam_groups = (FCPHParams, *PPO.hparam_groups)
+
+    @classmethod
+    def check_fit(cls, problem: Any, model: Any) -> None:
+        if not isinstance(problem, CoPlayProblem):
+            raise IncompatibleError(f"FCP trains with partners, and {problem.name} has none.")
+        PPO.check_fit(problem, model)
+        hparams = problem.context.read(FCPHParams)
+        values = hparams.partner_values()
+        partner_model = registry.model(values["model"])
+        runs = min(hparams.partners_at_once, 2)
+        pairs = IndependentPairs(problem.layout, partner_model, values, runs=runs)
+        try:
+            PPO.check_fit(pairs, partner_model)
+        except IncompatibleError as error:
+            raise UsageError(
+                f"Stage 1 cannot train {values['model']}; any but a plain mlp needs "
+                f"partners_at_once=1. {error}"
+            ) from error
+
+    @classmethod
+    def make_policy(cls, problem: Any, model: Any) -> Policy:
+        return PPO.make_policy(problem, model)
+
+    def __init__(self, problem: CoPlayProblem, policy: Any, train_steps: int) -> None:
+        self._problem, self._policy, self._train_steps = problem, policy, train_steps
+        self._hparams = problem.context.read(FCPHParams)
+        self._recruits = problem.pool.recruits
+        affordable = int(_MOST_SHARE_OF_STAGE_1 * train_steps / max(len(self._recruits), 1))
+        if self._recruits and not affordable:
+            raise UsageError(f"train_steps={train_steps} is too few for two stages. Raise it.")
+        if self._recruits and problem.pool.root is None:
+            raise UsageError("Stage 1 writes partners to a run directory. Use t2rl.train.")
+        self._partner_steps = min(self._hparams.partner_steps, affordable)
+        self._recruited = 0
+        self._cohort: Cohort | None = None
+        self._learner: PPO | None = None
+
+    def advance(self) -> Metrics:
+        if self._recruited < len(self._recruits):
+            return self._advance_stage_1()
+        learner = self._learner or self._begin_stage_2()
+        metrics = learner.advance()
+        self.step = self._recruited * self._partner_steps + learner.step
+        return {"score" if name == "return" else name: value for name, value in metrics.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "partner_steps": self._partner_steps,
+            "recruited": self._recruited,
+            "cohort": self._cohort and self._cohort.state_dict(),
+            "learner": self._learner and self._learner.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # Kept, so that a run which is extended adds its steps to stage 2.
+        self._partner_steps, self._recruited = state["partner_steps"], state["recruited"]
+        if state["cohort"]:
+            self._begin_cohort().load_state_dict(state["cohort"])
+        if state["learner"]:
+            learner = self._begin_stage_2()
+            learner.step = self.step - self._recruited * self._partner_steps
+            learner.load_state_dict(state["learner"])
+
+    def close(self) -> None:
+        if self._learner:
+            self._learner.close()
+
+    @property
+    def _current_recruits(self) -> list[list[Entry]]:
+        return self._recruits[self._recruited :][: self._hparams.partners_at_once]
+
+    def _begin_cohort(self) -> Cohort:
+        context, recruits = self._problem.context, self._current_recruits
+        console.say(
+            f"Stage 1: self-play runs {self._recruited + 1} to {self._recruited + len(recruits)} "
+            f"of {len(self._recruits)}, {self._partner_steps:,} steps each."
+        )
+        self._cohort = Cohort(
+            self._problem.layout,
+            self._hparams.partner_values(),
+            runs=len(recruits),
+            steps=self._partner_steps,
+            seed=context.seed_for(f"partners from {recruits[0][0].origin}"),
+            device=context.device,
+        )
+        return self._cohort
+
+    def _advance_stage_1(self) -> Metrics:
+        cohort, pool = self._cohort or self._begin_cohort(), self._problem.pool
+        metrics = cohort.advance()
+        self.step = self._recruited * self._partner_steps + cohort.step
+        if cohort.is_done:
+            for run, entries in enumerate(self._current_recruits):
+                actors = dict(zip(STAGES, cohort.actors(run), strict=True))
+                for entry in entries:
+                    pool.write_actor(entry, actors[entry.stage or "final"])
+            if scores := cohort.final_scores():
+                console.say(f"Their final scores: {', '.join(f'{each:.0f}' for each in scores)}.")
+            self._recruited, self._cohort = self._recruited + len(self._current_recruits), None
+            if self._recruited == len(self._recruits):
+                pool.write_populations()
+                console.say(f"The partners are in {pool.root}.")
+        shown = {"score": "return", **{each: each for each in ("entropy", "value_loss")}}
+        return {f"partner_{name}": metrics[key] for name, key in shown.items()}
+
+    def _begin_stage_2(self) -> PPO:
+        steps = self._train_steps - self._recruited * self._partner_steps
+        self._learner = PPO(self._problem, self._policy, steps)
+        console.say(f"Stage 2: {steps:,} steps with {len(self._problem.partners)} frozen partners.")
+        return self._learner
