@@ -44,10 +44,25 @@ def _steps_per_second(step: Callable[[np.ndarray], object], actions: np.ndarray)
     return count * actions.shape[1] / elapsed
 
 
+def _bare_loop(make_env: Callable[[], gymnasium.Env], count: int) -> Callable[[np.ndarray], None]:
+    """Returns the environments' own work alone: no wrappers, no seeds and no results kept."""
+    envs = [make_env().unwrapped for _ in range(count)]
+    for env in envs:
+        env.reset(seed=0)
+
+    def step(actions: np.ndarray) -> None:
+        for env, action in zip(envs, actions, strict=True):
+            if env.step(action)[2]:
+                env.reset()
+
+    return step
+
+
 def _compare(
     name: str, make_env: Callable[[], gymnasium.Env], num_envs: int, peer_class: type, target: float
 ) -> None:
     actions = np.random.default_rng(0).integers(2, size=(1000, num_envs))
+    bare_loop = _bare_loop(make_env, num_envs)
     # As ours does, so that both count real steps only.
     same_step = gymnasium.vector.AutoresetMode.SAME_STEP
     with (
@@ -56,17 +71,14 @@ def _compare(
     ):
         peer.reset(seed=0)
         ours.reset(0)
-        rounds = [
-            (
-                _steps_per_second(ours.step, actions[..., None]),
-                _steps_per_second(peer.step, actions),
-            )
-            for _ in range(_ROUNDS.value)
-        ]
-    our_speed, peer_speed = map(statistics.median, zip(*rounds, strict=True))
+        runs = [(ours.step, actions[..., None]), (peer.step, actions), (bare_loop, actions)]
+        rounds = [[_steps_per_second(*run) for run in runs] for _ in range(_ROUNDS.value)]
+    our_speed, peer_speed, bare_speed = map(statistics.median, zip(*rounds, strict=True))
     report(f"{name}, GymBatch with {_CORES} workers", our_speed, unit="steps/s")
     report(f"{name}, {peer_class.__name__}", peer_speed, unit="steps/s")
     report(f"{name}, speed-up", our_speed / peer_speed, at_least=target, unit="x")
+    ceiling = _CORES * bare_speed / peer_speed
+    report(f"{name}, ceiling ({_CORES} times a bare loop over the steps)", ceiling, unit="x")
 
 
 def main(_: list[str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from t2rl import console
-from t2rl.envs import seeding
+from t2rl.envs import gym_compat, seeding
 from t2rl.envs.failures import EnvError, env_error
 from t2rl.envs.global_random import PrivateRandom
 from t2rl.errors import UsageError
@@ -92,7 +92,7 @@ class EnvGroup:
         """Returns the object that holds a dotted name's last part, and that part."""
         *path, last = name.split(".")
         first = name.partition(".")[0]
-        layers = seeding.layers(self.envs[index])
+        layers = gym_compat.all_layers(self.envs[index])
         # Not hasattr: old Gym's wrappers claim the attributes of what they wrap.
         owners = (layer for layer in layers if _holds(layer, first))
         return functools.reduce(getattr, path, next(owners, layers[-1])), last

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.random import mtrand
 
-from t2rl.envs import gym_compat, seeding
+from t2rl.envs import gym_compat
 
 # Their environments and wrappers have generators of their own.
 _TIDY_PACKAGES = {"ale_py", "gym", "gymnasium", "t2rl", *sys.stdlib_module_names}
@@ -28,10 +29,7 @@ class PrivateRandom:
 
     def fit(self, env: Any) -> None:
         """Spares an environment the cost of what its code cannot be using."""
-        layers = seeding.layers(env)
-        if isinstance(layers[-1], gym_compat.OldGymEnv):
-            layers += seeding.layers(layers[-1].original)
-        kinds = {kind for layer in layers for kind in type(layer).__mro__}
+        kinds = {kind for layer in gym_compat.all_layers(env) for kind in type(layer).__mro__}
         own = [kind for kind in kinds if _package(kind.__module__) not in _TIDY_PACKAGES]
         self.uses_numpy = bool(own)
         self.uses_python = any(map(_imports_random, own))
@@ -45,7 +43,7 @@ class PrivateRandom:
     def enter(self) -> None:
         """Makes the global generators this environment's, until another enters."""
         if self.uses_numpy:
-            np.random.set_bit_generator(self._bits)
+            mtrand.set_bit_generator(self._bits)
         if self.uses_python:
             # Six times quicker than fetching its state and putting it back.
             self._python_seed += 1
@@ -64,11 +62,11 @@ class PrivateRandom:
 @contextlib.contextmanager
 def preserved(*, python: bool) -> Iterator[None]:
     """Gives the caller back NumPy's global generator and, if asked, Python's."""
-    bits, state = np.random.get_bit_generator(), random.getstate() if python else None
+    bits, state = mtrand.get_bit_generator(), random.getstate() if python else None
     try:
         yield
     finally:
-        np.random.set_bit_generator(bits)
+        mtrand.set_bit_generator(bits)
         if state:
             random.setstate(state)
 

@@ -65,7 +65,7 @@ class GymBatch(BatchedEnv):
     def reset(self, seed: int) -> Step:
         zeros = np.zeros(self.num_envs, dtype=np.int64)
         self._begin(seed, zeros, zeros, self._recent_actions[:0])
-        return first_step(self._views["observations"].copy(), self._masks())
+        return first_step(self._views["observations"].copy(), self._masks("action_masks"))
 
     def step(self, actions: np.ndarray) -> Step:
         if not self._is_ready:
@@ -82,33 +82,25 @@ class GymBatch(BatchedEnv):
         self._read_extras(self.envs.pool.ask_all("advance"))
         self._recent_actions[self._clock % len(self._recent_actions)] = arrays["actions"]
         self._clock += 1
-        terminated, truncated = arrays["terminated"].copy(), arrays["truncated"].copy()
-        (ended,) = (terminated | truncated).nonzero()
-        final_observations = final_masks = None
-        if len(ended):
-            self._episodes[ended] += 1
-            self._starts[ended] = self._clock
-            final_observations = np.zeros(views["observations"].shape, views["observations"].dtype)
-            final_observations[ended] = views["final_observations"][ended]
-            if self._masked:
-                final_masks = np.ones_like(views["final_action_masks"])
-                final_masks[ended] = views["final_action_masks"][ended]
         self._is_ready = True
+        terminated, truncated = arrays["terminated"].copy(), arrays["truncated"].copy()
+        # Several times quicker than any() on so few flags.
+        any_ended = 1 in terminated.tobytes() or 1 in truncated.tobytes()
         return Step(
             views["observations"].copy(),
             views["rewards"].copy(),
             terminated,
             truncated,
-            final_observations,
-            self._masks(),
-            final_masks,
+            views["final_observations"].copy() if any_ended else None,
+            self._masks("action_masks"),
+            self._masks("final_action_masks") if any_ended else None,
         )
 
     def state_dict(self) -> dict[str, Any] | None:
         """Returns the seeds and actions of the episodes in progress. No worker is asked."""
         if not self._is_ready:
             return None
-        lengths = self._clock - self._starts
+        lengths = self._clock - self._arrays["starts"]
         capacity, longest = len(self._recent_actions), int(lengths.max())
         times = np.arange(
             self._clock - longest if longest <= capacity else self._clock, self._clock
@@ -116,7 +108,7 @@ class GymBatch(BatchedEnv):
         return {
             "version": _STATE_VERSION,
             "seed": self._seed,
-            "episodes": self._episodes.copy(),
+            "episodes": self._arrays["episodes"].copy(),
             "lengths": lengths,
             "actions": self._recent_actions[times % capacity],
             "observations": self._arrays["observations"].copy(),
@@ -147,12 +139,12 @@ class GymBatch(BatchedEnv):
         """Starts these episodes, and has each replay the last `length` rows of `actions`."""
         seeds = EpisodeSeeds(seed, self.num_envs)
         self._is_ready = self._masked = False
-        self._seed, self._episodes = int(seed), episodes.copy()
-        self._clock, self._starts = len(actions), len(actions) - lengths
+        self._seed, self._clock = int(seed), len(actions)
+        starts = len(actions) - lengths
         self._recent_actions[: len(actions)] = actions
-        replays = [actions[start:, index] for index, start in enumerate(self._starts)]
+        # Sent, not written to the arrays, where an interrupted step may still be writing.
         arguments = [
-            (seeds, self._info_keys, episodes[share].tolist(), replays[share.start : share.stop])
+            (seeds, self._info_keys, episodes[share], starts[share], actions[:, share])
             for share in self.envs.pool.shares
         ]
         self._read_extras(self.envs.pool.ask("begin", arguments))
@@ -167,8 +159,8 @@ class GymBatch(BatchedEnv):
                 for key in self._info_keys
             }
 
-    def _masks(self) -> np.ndarray | None:
-        return self._views["action_masks"].copy() if self._masked else None
+    def _masks(self, name: str) -> np.ndarray | None:
+        return self._views[name].copy() if self._masked else None
 
     def _common(self, name: str) -> gymnasium.Space:
         first, *others = self.envs.get(name).values()
@@ -192,6 +184,8 @@ class GymBatch(BatchedEnv):
             "actions": (actions.shape, actions.dtype),
             "observations": (observations.shape, observations.dtype),
             "final_observations": (observations.shape, observations.dtype),
+            "episodes": ((), np.int64),
+            "starts": ((), np.int64),  # The clock when the episode began.
             "rewards": ((), np.float32),
             "terminated": ((), bool),
             "truncated": ((), bool),

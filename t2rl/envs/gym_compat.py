@@ -45,6 +45,12 @@ def to_array(space: gymnasium.Space, observation: Any) -> np.ndarray:
     return array.reshape(shape)
 
 
+def all_layers(env: Any) -> list[Any]:
+    """Returns wrappers and environment, outermost first, going on through an adapter."""
+    layers = seeding.layers(env)
+    return layers + all_layers(layers[-1].original) if isinstance(layers[-1], OldGymEnv) else layers
+
+
 class OldGymEnv(gymnasium.Env):
     """Adapts anything with two spaces, `reset` and `step`. Its other attributes show through."""
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
-from t2rl.envs import gym_compat
+from t2rl.envs import gym_compat, seeding
 from t2rl.envs.env_group import EnvGroup
 from t2rl.envs.failures import env_error
 from t2rl.envs.seeding import EpisodeSeeds
@@ -38,28 +39,33 @@ class GymGroup(EnvGroup):
         self._is_flattened = gym_compat.array_space(self._space) is not self._space
         is_small = arrays["observations"][0].nbytes <= _MOST_STACKED_BYTES
         self._stacks_quickly = is_small and not self._is_flattened
+        self._ended = list(range(len(self.indices)))
+        self._checked_rows = set(self._ended)
         self._steps = [self.randoms[index].around(env.step) for index, env in self.envs.items()]
 
     def begin(
         self,
         seeds: EpisodeSeeds,
         info_keys: Sequence[str],
-        episodes: list[int],
-        replays: list[np.ndarray],
+        episodes: np.ndarray,
+        starts: np.ndarray,
+        actions: np.ndarray,
     ) -> Extras | None:
-        """Starts these episodes and replays the actions that each has had so far."""
-        self._seeds, self._info_keys, self._episodes = seeds, info_keys, episodes
+        """Starts these episodes, and replays the [time, row] actions from each row's start on."""
+        self._seeds, self._info_keys, self._clock = seeds, info_keys, len(actions)
         self._masked = False
-        self._arrays["action_masks"][:] = self._arrays["final_action_masks"][:] = True
-        self._arrays["terminated"][:] = False
+        self._arrays["action_masks"][:] = True
+        self._arrays["episodes"][:], self._arrays["starts"][:] = episodes, starts
+        self._clear_endings()
         outcomes = []
-        for row, actions in enumerate(replays):
+        for row, start in enumerate(starts):
             try:
                 observation, info = self._start_episode(row)
-                for action in _native(actions):
+                for action in actions[start:, row]:
                     observation, _, terminated, truncated, info = self._steps[row](action)
                     if terminated or truncated:  # So the replay has gone another way.
                         self._arrays["terminated"][row] = True
+                        self._ended.append(row)
                         break
                 outcomes.append((observation, info))
             except (Exception, SystemExit) as error:
@@ -70,13 +76,13 @@ class GymGroup(EnvGroup):
 
     def advance(self) -> Extras | None:
         """Steps every environment, and resets those that end."""
-        arrays = self._arrays
+        self._clock += 1
+        self._clear_endings()
         observations: list[Any] = []
         rewards, infos = [], []
-        arrays["terminated"].fill(False)
-        arrays["truncated"].fill(False)
         try:
-            for step, action in zip(self._steps, _native(arrays["actions"]), strict=True):
+            # A copy, since an environment may keep or change its action.
+            for step, action in zip(self._steps, self._arrays["actions"].copy(), strict=True):
                 result = step(action)
                 try:
                     observation, reward, terminated, truncated, info = result
@@ -85,31 +91,46 @@ class GymGroup(EnvGroup):
                         f"step returned {result!r:.200}. A gymnasium.Env must return "
                         "(observation, reward, terminated, truncated, info)."
                     ) from None
+                if not isinstance(reward, float):
+                    reward = float(np.asarray(reward).item())
                 if terminated or truncated:
-                    row = len(observations)
-                    arrays["terminated"][row], arrays["truncated"][row] = terminated, truncated
-                    observation, info = self._next_episode(row, observation, info)
-                rewards.append(
-                    reward if type(reward) is float else np.asarray(reward, float).item()
-                )
+                    observation, info = self._next_episode(len(observations), *result)
+                rewards.append(reward)
                 infos.append(info)
                 observations.append(observation)
         except (Exception, SystemExit) as error:
             raise env_error(self.indices[len(observations)], error) from None
-        arrays["rewards"][:] = rewards
+        self._arrays["rewards"][:] = rewards
         self._store_observations(observations)
         return self._extras(infos) if self._masked or self._info_keys or any(infos) else None
 
-    def _next_episode(self, row: int, observation: Any, info: dict[str, Any]) -> tuple[Any, Any]:
-        self._arrays["final_observations"][row] = gym_compat.to_array(self._space, observation)
-        if info or self._masked:
-            self._store_mask(self._arrays["final_action_masks"], row, info)
-        self._episodes[row] += 1
+    def _clear_endings(self) -> None:
+        arrays = self._arrays
+        while self._ended:
+            row = self._ended.pop()
+            arrays["terminated"][row] = arrays["truncated"][row] = False
+            arrays["final_observations"][row] = 0
+            arrays["final_action_masks"][row] = True
+
+    def _next_episode(
+        self, row: int, observation: Any, _: Any, terminated: bool, truncated: bool, info: dict
+    ) -> tuple[Any, Any]:
+        arrays = self._arrays
+        self._ended.append(row)
+        arrays["terminated"][row], arrays["truncated"][row] = bool(terminated), bool(truncated)
+        arrays["final_observations"][row] = gym_compat.to_array(self._space, observation)
+        if info:
+            self._store_mask(arrays["final_action_masks"], row, info)
+        arrays["episodes"][row] += 1
+        arrays["starts"][row] = self._clock
+        if row in self._checked_rows:
+            self._checked_rows.remove(row)
+            _bypass_spent_checks(self.envs[self.indices[row]])
         return self._start_episode(row)
 
     def _start_episode(self, row: int) -> tuple[Any, Any]:
         index = self.indices[row]
-        result = self.reset(index, self._seeds(index, self._episodes[row]), {})
+        result = self.reset(index, self._seeds(index, int(self._arrays["episodes"][row])), {})
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise UsageError(
                 f"reset returned {result!r:.200}. A gymnasium.Env must return (observation, info)."
@@ -164,8 +185,9 @@ class GymGroup(EnvGroup):
         self._masked = True
 
 
-def _native(actions: np.ndarray) -> Any:
-    """Returns actions that an environment may keep or change: ints, or arrays of its own."""
-    if actions.ndim == 1 and actions.dtype.kind in "iu":
-        return actions.tolist()
-    return actions.copy()
+def _bypass_spent_checks(env: gymnasium.Env) -> None:
+    """Steps past the wrappers of `gymnasium.make` that only watch the first few calls."""
+    for layer in reversed(seeding.layers(env)):
+        is_spent_checker = type(layer) is PassiveEnvChecker and layer.checked_data_reuse
+        if is_spent_checker or type(layer) is OrderEnforcing:
+            vars(layer)["step"] = layer.env.step

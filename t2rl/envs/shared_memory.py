@@ -6,13 +6,14 @@ import os
 import struct
 import sys
 import tempfile
+from typing import Any
 
 import numpy as np
 
 Layout = dict[str, tuple[tuple[int, ...], np.dtype]]
 
 _CACHE_LINE = 64
-_LENGTH = struct.Struct("Q")
+_LENGTH = struct.Struct("q")
 
 
 def new_memory() -> int:
@@ -50,12 +51,17 @@ class Channel:
             self._first(len(message))[:] = message
         os.write(self._outgoing, _LENGTH.pack(len(message)))
 
-    def receive(self) -> memoryview:
-        """Waits for a message, which is valid until the next `send`."""
-        length = os.read(self._incoming, _LENGTH.size)
-        if not length:
+    def send_token(self, token: int) -> None:
+        """Sends a positive number, which needs no shared memory and so may go out of turn."""
+        os.write(self._outgoing, _LENGTH.pack(-token))
+
+    def receive(self) -> Any:
+        """Waits for a token, or for a message: a memoryview that holds until the next `send`."""
+        header = os.read(self._incoming, _LENGTH.size)
+        if not header:
             raise EOFError
-        return self._first(*_LENGTH.unpack(length))
+        (length,) = _LENGTH.unpack(header)
+        return -length if length < 0 else self._first(length)
 
     def close(self) -> None:
         for descriptor in self.descriptors:

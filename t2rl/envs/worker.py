@@ -25,6 +25,9 @@ def serve(incoming: int, outgoing: int, messages: int, arrays: int) -> None:
     group: Any = None
     with contextlib.suppress(EOFError, BrokenPipeError):
         while message := channel.receive():
+            if isinstance(message, int):
+                channel.send_token(message)
+                continue
             try:
                 method, arguments = pickle.loads(message)
                 if method == "start":

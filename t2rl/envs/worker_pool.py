@@ -4,8 +4,6 @@ import contextlib
 import functools
 import os
 import pickle
-import select
-import signal
 import subprocess
 import sys
 import time
@@ -19,21 +17,14 @@ import numpy as np
 from t2rl import usr_dir
 from t2rl.envs import shared_memory
 from t2rl.envs.failures import ClosedError, WorkerError
+from t2rl.envs.worker_process import EXIT_SECONDS, WorkerProcess
 from t2rl.errors import T2RLError, UsageError
 
 _LEAST_START_SECONDS = 120.0
-_CLOSE_SECONDS = 5.0
-_CHECK_SECONDS = 0.25
 
-# Unlike multiprocessing, this does not run the user's main script, and its imports, again.
-_WORKER = (
-    "import sys; descriptors, sys.path[:] = sys.argv[1:5], sys.argv[5:]; del sys.argv[1:]; "
-    "from t2rl.envs.worker import serve; serve(*map(int, descriptors))"
-)
 # Leads the workers' process group, and kills it when its input ends, as it does when the parent
 # dies. A thread in the worker could not: compiled code that is stuck holds the interpreter lock.
 _GUARD = "trap '' HUP INT TERM; read line; kill -s KILL 0"
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class WorkerPool:
@@ -55,7 +46,7 @@ class WorkerPool:
         bounds = [num_envs * number // num_workers for number in range(num_workers + 1)]
         self.shares = [range(*bounds[number : number + 2]) for number in range(num_workers)]
         self._timeout_seconds = timeout_seconds
-        self._workers: list[_Worker] = []
+        self._workers: list[WorkerProcess] = []
         self._arrays = shared_memory.new_memory()
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD], stdin=subprocess.PIPE, process_group=0
@@ -64,7 +55,7 @@ class WorkerPool:
         _pools.add(self)
         try:
             for share in self.shares:
-                self._workers.append(_Worker(share, self._arrays, self._guard.pid))
+                self._workers.append(WorkerProcess(share, self._arrays, self._guard.pid))
             paths = [str(path) for path in usr_dir.imported_paths()]
             starts = [pickle.dumps(("start", (paths, maker, share))) for share in self.shares]
             self._exchange(starts, max(timeout_seconds, _LEAST_START_SECONDS))
@@ -100,7 +91,7 @@ class WorkerPool:
             asked = []
             for worker, message in zip(self._workers, messages, strict=True):
                 if worker.busy:  # KeyboardInterrupt cut the last exchange short.
-                    worker.receive(seconds)
+                    worker.catch_up(seconds)
                 if message is not None:
                     worker.send(message)
                     asked.append(worker)
@@ -120,71 +111,6 @@ class WorkerPool:
             self._guard.stdin.close()
 
 
-class _Worker:
-    def __init__(self, share: range, arrays: int, process_group: int) -> None:
-        self._share = share
-        self.busy = False
-        their_input, output = os.pipe()
-        incoming, their_output = os.pipe()
-        messages = shared_memory.new_memory()
-        self.channel = shared_memory.Channel(incoming, output, messages)
-        theirs = (their_input, their_output, messages, arrays)
-        try:
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _WORKER, *map(str, theirs), *map(str, sys.path)],
-                stdin=subprocess.DEVNULL,
-                env={**_ONE_THREAD, "PYTHONUNBUFFERED": "1", **os.environ},
-                pass_fds=theirs,
-                process_group=process_group,  # Out of reach of the terminal's Ctrl-C.
-            )
-        finally:
-            os.close(their_input)
-            os.close(their_output)
-        self._poller = select.poll()
-        self._poller.register(incoming, select.POLLIN)
-
-    def send(self, message: bytes) -> None:
-        self.busy = True
-        try:
-            self.channel.send(message)
-        except BrokenPipeError:
-            raise self._death() from None
-
-    def receive(self, seconds: float) -> memoryview:
-        # Counted in checks, not by the clock, which runs on while a job is suspended.
-        waited = 0.0
-        while not self._poller.poll(_CHECK_SECONDS * 1000):
-            waited += _CHECK_SECONDS
-            if self.process.poll() is not None:  # A child of its own keeps the pipe open.
-                raise self._death()
-            if waited >= seconds:
-                raise WorkerError(
-                    f"{self._name()} gave no answer in {seconds:g} seconds and was stopped. "
-                    "If it is slow and not stuck, raise timeout_seconds."
-                )
-        self.busy = False
-        try:
-            return self.channel.receive()
-        except EOFError:
-            raise self._death() from None
-
-    def _death(self) -> WorkerError:
-        self.busy = True
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(_CLOSE_SECONDS)
-        code = self.process.returncode or 0
-        how = f"exited with status {code}"
-        if code < 0:
-            how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
-        cure = "Did memory run out?" if code == -signal.SIGKILL else "Debug it with num_workers=0."
-        return WorkerError(f"{self._name()} {how}. {cure}")
-
-    def _name(self) -> str:
-        first, last = self._share[0], self._share[-1]
-        which = f"environment {first}" if first == last else f"environments {first} to {last}"
-        return f"The worker of {which}"
-
-
 def _pickled(value: Any, name: str) -> bytes:
     try:
         return cloudpickle.dumps(value)
@@ -200,14 +126,14 @@ def _bare(method: str) -> bytes:
     return pickle.dumps((method, ()))
 
 
-def _release(workers: list[_Worker], guard: subprocess.Popen, arrays: int) -> None:
+def _release(workers: list[WorkerProcess], guard: subprocess.Popen, arrays: int) -> None:
     """Lets the idle workers close their environments and exit, then ends every process."""
     try:
         idle = [worker for worker in workers if not worker.busy]
         for worker in idle:
             with contextlib.suppress(WorkerError):
                 worker.send(b"")
-        deadline = time.monotonic() + _CLOSE_SECONDS
+        deadline = time.monotonic() + EXIT_SECONDS
         for worker in idle:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 worker.process.wait(max(0, deadline - time.monotonic()))

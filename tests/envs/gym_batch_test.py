@@ -121,6 +121,16 @@ class StepTest(BatchTestCase):
         self.assertEqual(second.observations.mean((1, 2, 3, 4)).tolist(), [2, 0])
         self.assertEqual(second.final_observations[1].mean(), 4)
 
+    def test_attributes_are_set_through_the_adapter(self):
+        batch = self.batch(Dice, 2)
+        batch.envs.set("bias", [5, 6])
+        self.assertEqual(batch.reset(0).observations[:, 0, 0].tolist(), [5, 6])
+
+    def test_the_time_limit_holds_in_later_episodes(self):
+        batch = self.batch(functools.partial(gymnasium.make, "Pendulum-v1", max_episode_steps=3), 1)
+        batch.reset(0)
+        self.assertEqual([step[3].item() for step in _play(batch, 9)], [False, False, True] * 3)
+
     def test_a_tuple_of_observations_is_flattened(self):
         observations = self.batch(_maker("Blackjack-v1")).reset(0).observations
         self.assertEqual(observations.shape, (3, 1, 32 + 11 + 2))

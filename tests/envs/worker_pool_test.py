@@ -161,6 +161,32 @@ class WorkerPoolTest(support.TestCase):
         self.assertEqual((output, parent.returncode), ("{0: 1, 1: 1}\n", 0))
         self.assertTrue(all(map(_is_gone, family)))
 
+    def test_an_interrupt_at_any_line_never_mixes_up_replies(self):
+        def interrupt_after(lines):
+            def trace(frame, event, _):
+                nonlocal lines
+                if not frame.f_code.co_filename.endswith(("_process.py", "shared_memory.py")):
+                    return None
+                lines -= event == "line"
+                if lines < 0:
+                    raise KeyboardInterrupt
+                return trace
+
+            return trace
+
+        self.addCleanup(sys.settrace, sys.gettrace())
+        with VectorEnv(Harbour, 2, num_workers=2) as envs:
+            interrupts = 0
+            for lines in range(60):
+                sys.settrace(interrupt_after(lines))
+                try:
+                    envs.call("price", -1)
+                except KeyboardInterrupt:
+                    interrupts += 1
+                sys.settrace(None)
+                self.assertEqual(envs.call("price", lines), {0: lines, 1: lines})
+        self.assertGreater(interrupts, 20)
+
     def end(self, process):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
