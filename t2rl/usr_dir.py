@@ -94,7 +94,10 @@ def _kinds() -> list[registry.Registry]:
 
 
 def _count_names() -> int:
-    return sum(len(kind) + len(kind.schemes()) for kind in _kinds())
+    # An id registered with Gym or Gymnasium is a name too: it trains as gym:<id>.
+    gyms = [sys.modules.get(f"{name}.envs.registration") for name in ("gym", "gymnasium")]
+    env_ids = sum(len(gym.registry) for gym in gyms if gym)
+    return env_ids + sum(len(kind) + len(kind.schemes()) for kind in _kinds())
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import os
 import sys
 from unittest import mock
 
+import gymnasium
 from absl.testing import parameterized
 
 from t2rl import registry, usr_dir
@@ -90,6 +91,12 @@ class UsrDirTest(support.TestCase):
         self.write("mazes/small.py", registering("users_small"))
         usr_dir.import_usr_dir(self.write("mazes/__init__.py", ""))
         self.assertIn("registered nothing", self.stderr.getvalue())
+
+    def test_a_gymnasium_id_counts_as_a_name(self):
+        self.addCleanup(gymnasium.registry.pop, "UsersMaze-v0")
+        source = "import gymnasium\ngymnasium.register('UsersMaze-v0', 'maze:Maze')"
+        usr_dir.import_usr_dir(self.write("maze.py", source))
+        self.assertEqual(self.stderr.getvalue(), "")
 
     @parameterized.parameters(
         ("1 / 0", r"maze\.py, line 3: ZeroDivisionError"),

@@ -233,15 +233,14 @@ def _merge(
     layers: tuple[Mapping[str, Any], ...], fields: Mapping[str, Field]
 ) -> tuple[dict[str, Any], list[str]]:
     """Returns the winning value of each declared name, and the names that nothing declares."""
-    aliases = {alias: name for name, f in fields.items() for alias in f.declaration.aliases}
-    # A config file's keys arrive in lower case.
+    aliases = {alias.lower(): name for name, f in fields.items() for alias in f.declaration.aliases}
     aliases |= {name.lower(): name for name in fields}
     values: dict[str, Any] = {}
     unread = []
     for depth, layer in enumerate(layers):
         spellings: dict[str, str] = {}
         for written, value in layer.items():
-            name = written if written in fields else aliases.get(written, written)
+            name = written if written in fields else aliases.get(str(written).lower(), written)
             # A set holds every default, so there an alias that was added later wins.
             if spellings.setdefault(name, written) != written and depth > 0:
                 raise UsageError(f"{spellings[name]} and {written} are one hparam. Give one.")

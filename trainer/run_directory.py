@@ -208,7 +208,8 @@ def _redacted(command: Sequence[str], plan: Plan) -> str:
     text = "\0".join(command)
     for name, field in plan.fields.items():
         for spelling in (name, *field.declaration.aliases) if field.declaration.secret else ():
-            text = re.sub(rf"(--hp_{spelling}[\0=]|\b{spelling}\s*=)[^\0,]*", r"\1<secret>", text)
+            assignment = rf"(?i)(--hp_{spelling}[\0=]|\b{spelling}\s*=)[^\0,]*"
+            text = re.sub(assignment, r"\1<secret>", text)
     for secret in plan.secrets():
         text = text.replace(secret, "<secret>")
     return shlex.join(text.split("\0"))

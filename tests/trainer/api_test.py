@@ -6,6 +6,7 @@ from absl.testing import parameterized
 
 import t2rl
 from t2rl import registry
+from t2rl.context import DataSource
 from t2rl.errors import UsageError
 from t2rl.trainer import api
 from tests.trainer.toy_case import ToyTestCase
@@ -72,6 +73,16 @@ class EvalCommandTest(ToyTestCase):
         printed = self.evaluator("--problem=toy_line", "--hparams=toy_steep", "--random_seed=3")
         self.assertEqual(json.loads(printed), expected)
         self.assertEqual(self.contents(), before)
+
+    def test_every_score_on_generated_data_is_labelled(self):
+        sample = DataSource(label="sample", fingerprint="1", notes=("Made up.",))
+        registry.base_problem("toy_line").data_source = lambda problem: sample
+        printed = self.trainer("--problem=toy_line", "--output_dir=run")
+        self.assertRegex(self.stderr.getvalue(), "Note: Made up.\nTraining")
+        for text in (printed, (self.folder / "run/report.html").read_text("utf-8")):
+            self.assertIn("Scores on generated sample data", text)
+            self.assertIn("Made up.", text)
+        self.assertEqual(json.loads(self.evaluator("--output_dir=run"))["data"], "sample")
 
     def test_an_earlier_checkpoint_scores_as_it_did_then(self):
         self.train()

@@ -7,12 +7,27 @@ from t2rl import registry
 from tests.trainer.toy_case import TOY, ToyTestCase
 
 PROBLEM = "--problem=toy_line"
+WIDE_MODEL = """
+import dataclasses
+from t2rl import configs, hparams, registry
+
+@registry.register_model
+class Wide:
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class hparam_group(hparams.HParamGroup):
+        Width: int = 1
+
+@registry.register_hparams
+def toy_wide():
+    return configs.updated(registry.hparams("toy"), model="wide", Width=9)
+"""
 
 
 class FlagsTest(ToyTestCase):
     @parameterized.parameters(
         ("", "toy", {"slope": 3.0, "learning_rate": 0.1}),
         ("--hparams=lr=1e-2", "toy", {"learning_rate": 0.01}),
+        ("--hparams=LR=2,Slope=4", "toy", {"learning_rate": 2.0, "slope": 4.0}),
         ("--hparams=toy-steep", "toy_steep", {"slope": 9.0}),
         ("--hparams=toy_steep,lr=0.5", "toy_steep", {"slope": 9.0, "learning_rate": 0.5}),
         ("--hparams_set=toy_steep --hparams=lr=0.5", "toy_steep", {"learning_rate": 0.5}),
@@ -84,6 +99,15 @@ class FlagsTest(ToyTestCase):
         )
         with self.assert_exits("Unknown hyperparameter 'slop'.* Did you mean slope"):
             self.trainer(PROBLEM, "--t2t_usr_dir=mine.py", "--hparams=mine")
+
+    def test_a_replaced_model_takes_the_sets_values_for_it_along(self):
+        (self.folder / "mine.py").write_text(WIDE_MODEL)
+        command = (PROBLEM, "--t2rl_usr_dir=mine.py", "--hparams=toy_wide")
+        self.assertEqual(self.resolved(*command)["hparams"]["Width"], 9)
+        self.assertEqual(self.resolved(*command, "--hp_width=5")["hparams"]["Width"], 5)
+        self.assertNotIn("Width", self.resolved(*command, "--model=toy_linear")["hparams"])
+        with self.assert_exits("Unknown hyperparameter 'width'"):
+            self.trainer(*command, "--model=toy_linear", "--hp_width=5")
 
     def test_a_run_remembers_its_user_directory(self):
         self.forget_toy()

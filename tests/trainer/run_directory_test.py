@@ -81,7 +81,7 @@ class SecretsTest(ToyTestCase):
         (["--hparams=toy,token=hunter2,slope=2"],),
         (["--hparams", "key = hunter2"],),
         (["--hp_token", "hunter2"],),
-        (["--hparams=token=hunter2", "--hp_key=hunter3"],),
+        (["--hparams=TOKEN=hunter2", "--hp_key=hunter3"],),
         (["--config=secret.yaml"],),
     )
     def test_a_secret_is_neither_written_nor_shown(self, arguments):
