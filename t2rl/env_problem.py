@@ -4,6 +4,7 @@ import abc
 import contextlib
 import dataclasses
 import itertools
+import pathlib
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, ClassVar
 
@@ -108,6 +109,16 @@ class EnvProblem(Problem, abc.ABC):
         seed = self.context.seed_for("evaluation")
         with contextlib.closing(self.record_episode(self._actor(policy, seed), seed)) as frames:
             yield from itertools.islice(frames, self.context.read(EpisodeHParams).eval_max_steps)
+
+    def write_video(self, policy: "ActingPolicy", path: pathlib.Path) -> None:
+        videos.write(self.frames(policy), self.frames_per_second, path)
+
+    def export(self, policy: "ActingPolicy", path: pathlib.Path) -> None:
+        # Imported late, so that a worker process that imports a problem loads no torch.
+        from t2rl.agents import export
+
+        with contextlib.closing(self.make_batched_env(1, training=False)) as env:
+            export.write_onnx(policy, path, takes_masks=env.reset(0).action_masks is not None)
 
     def _actor(self, policy: "ActingPolicy", seed: int) -> Callable[[Step], np.ndarray]:
         return policy.actor(seed if self.context.read(EpisodeHParams).eval_sample_actions else None)

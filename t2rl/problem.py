@@ -74,5 +74,13 @@ class Problem:
         """Scores a file of answers that were made elsewhere."""
         raise UsageError(f"{self.name} has no predictions format, so --predictions does not apply.")
 
+    def write_video(self, policy: Any, path: pathlib.Path) -> None:
+        """Records one episode."""
+        raise UsageError(f"{self.name} has no episodes to draw, so --video does not apply.")
+
+    def export(self, policy: Any, path: pathlib.Path) -> None:
+        """Writes the policy as an ONNX model."""
+        raise UsageError(f"The policy of {self.name} has no ONNX form, so --export does not apply.")
+
     def close(self) -> None:
         """Releases whatever the problem has opened."""

@@ -6,7 +6,7 @@ import pathlib
 import sys
 from typing import Any
 
-from t2rl import files, registry, usr_dir
+from t2rl import console, files, registry, usr_dir
 from t2rl.configs import updated
 from t2rl.errors import UsageError
 from t2rl.hparams import HParams
@@ -82,10 +82,12 @@ def evaluate(
     data_dir: PathLike | None = None,
     device: str | None = None,
     report_dir: PathLike | None = None,
+    video: PathLike | None = None,
+    export: PathLike | None = None,
 ) -> dict[str, Any]:
     """Evaluates a run again and returns a summary, leaving the run directory as it is."""
     request = make_request(output_dir=output_dir, hparams=hparams, data_dir=data_dir, device=device)
-    return evaluate_run(request, checkpoint, report_dir)
+    return evaluate_run(request, checkpoint, report_dir, video=video, export=export)
 
 
 def create_hparams(
@@ -152,7 +154,12 @@ def plan_of_stored_run(request: Request) -> tuple[Plan, StoredRun]:
 
 
 def evaluate_run(
-    request: Request, checkpoint: PathLike | None, report_dir: PathLike | None
+    request: Request,
+    checkpoint: PathLike | None,
+    report_dir: PathLike | None,
+    *,
+    video: PathLike | None = None,
+    export: PathLike | None = None,
 ) -> dict[str, Any]:
     """Evaluates a stored run, and returns a summary."""
     plan, stored = plan_of_stored_run(request)
@@ -165,6 +172,10 @@ def evaluate_run(
             problem.context = dataclasses.replace(problem.context, stored_data=None)
         data = run.checked_data(problem)
         policy = run.make_policy(plan, problem, state["policy"]).eval()
+        for path, write in ((video, problem.write_video), (export, problem.export)):
+            if path:
+                write(policy, _new_file(path))
+                console.say(f"Wrote {path}.")
         loop.seed_everything(plan.context.seed)
         evaluation = problem.evaluate(policy)
     seconds = state.get("loop", {}).get("train_seconds", 0.0)
@@ -198,6 +209,13 @@ def _report_folder(report_dir: PathLike) -> pathlib.Path:
     folder = files.user_path(report_dir)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def _new_file(name: PathLike) -> pathlib.Path:
+    path = files.user_path(name)
+    if path.is_dir() or not path.parent.is_dir():
+        raise UsageError(f"Cannot write {path}. Name a file in a folder that exists.")
+    return path
 
 
 def _read_checkpoint(plan: Plan, choice: PathLike | None) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from t2rl import console
+from t2rl.errors import UsageError
 from t2rl.trainer import command_line, config_file
 from t2rl.trainer.request import Request
 
@@ -18,6 +19,8 @@ _FLAGS = {
     "checkpoint_path": "latest (the default), best, or a checkpoint file.",
     "predictions": "Score this file of answers instead of a run.",
     "report_dir": "Also write summary.json, report.html and the family's files here.",
+    "video": "Also record one episode in this .gif, .mp4 or .webm file.",
+    "export": "Also write the policy to this file, as an ONNX model.",
 }
 
 
@@ -33,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         if values.config:
             request = request.over(config_file.read(values.config))
         if values.predictions:
+            if values.video or values.export:
+                raise UsageError("--video and --export need a run, so drop --predictions.")
             summary = api.score_predictions(request, values.predictions, values.report_dir)
         else:
             if request.problem and not request.output_dir:
@@ -40,7 +45,13 @@ def main(argv: Sequence[str] | None = None) -> None:
                 request = dataclasses.replace(
                     request, output_dir=api.plan_training(request, None).output_dir
                 )
-            summary = api.evaluate_run(request, values.checkpoint_path, values.report_dir)
+            summary = api.evaluate_run(
+                request,
+                values.checkpoint_path,
+                values.report_dir,
+                video=values.video,
+                export=values.export,
+            )
         console.say(results.describe(summary))
         label = {"data": "sample"} if summary["data"] == "sample" else {}
         print(json.dumps(summary["eval"] | label, indent=2))
