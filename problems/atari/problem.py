@@ -20,7 +20,7 @@ from t2rl.problems.atari.single_game import SingleGameBatch
 from t2rl.problems.atari.t2t_env import T2TEnv
 
 
-class T2TGymEnv(T2TEnv, EnvProblem):
+class T2TGymEnv(T2TEnv, EnvProblem):  # type: ignore[override]
     """An Atari game, named by the Gym id in `base_env_name`.
 
     Agents train on `make_batched_env`. `T2TEnv` has the calls for playing by hand.

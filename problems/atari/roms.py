@@ -7,6 +7,9 @@ from ale_py import roms
 
 from t2rl.problems.atari import games
 
+# Otherwise the first emulator prints a banner.
+ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
 
 def find_game(env_id: str) -> tuple[str, str] | None:
     """Returns the game and mode that a Gym id names, or None if it is not an Atari id."""
@@ -15,7 +18,6 @@ def find_game(env_id: str) -> tuple[str, str] | None:
 
 def load(game: str) -> ale_py.ALEInterface:
     """Returns an emulator that has no sticky actions and no time limit of its own."""
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     emulator = ale_py.ALEInterface()
     emulator.setInt("random_seed", 0)
     emulator.setFloat("repeat_action_probability", 0.0)
