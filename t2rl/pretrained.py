@@ -25,7 +25,8 @@ def _load(auto_class: str, name: str, **options: Any) -> Any:
                 trust_remote_code=False,
                 **options,
             )
-    except (OSError, ValueError) as error:
+    except Exception as error:
+        # The hub, safetensors and tokenizers each have errors of their own for a bad file.
         reason = str(error).strip().partition("\n")[0]
         raise UsageError(
             f"Cannot load the model {name!r}. Check its name or folder, and the network. ({reason})"

@@ -96,7 +96,7 @@ class ShotSelectionProblem(Problem, gymnasium.Env, abc.ABC):
     def step(self, action: Any) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
         if not self._unasked:
             raise UsageError("No question is pending. Call reset() first.")
-        if not self.action_space.contains(np.asarray(action)):
+        if not self._is_action(action):
             raise UsageError(f"The action {action!r} is not in {self.action_space}.")
         question = self.training_questions[self._unasked[0]]
         shots = [self.candidates[index] for index in dict.fromkeys(map(int, action))][::-1]
@@ -105,6 +105,12 @@ class ShotSelectionProblem(Problem, gymnasium.Env, abc.ABC):
         following = self.training_questions[self._unasked[0]] if self._unasked else question
         info = {"question": question, "shots": shots}
         return self._observe(following), reward, not self._unasked, False, info
+
+    def _is_action(self, action: Any) -> bool:
+        try:
+            return self.action_space.contains(np.asarray(action))
+        except ValueError:
+            return False
 
     def _observe(self, question: Example) -> dict[str, Any]:
         return {

@@ -1,6 +1,7 @@
 """Finds the training and evaluation files: on disk, by download, or the built-in sample."""
 
 import dataclasses
+import functools
 import json
 import pathlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -162,6 +163,7 @@ def _pick(pids: Sequence[str], splits: Iterable[Split], path: pathlib.Path) -> d
     )
 
 
+@functools.cache
 def _sample() -> Data:
     splits = []
     for name in ("train", "test"):

@@ -7,9 +7,10 @@ from typing import Any
 from t2rl import console
 from t2rl.errors import UsageError
 from t2rl.problems.tabmwp import prompts
+from t2rl.problems.tabmwp.solvers.base import RECORDINGS
 
-_RECORDING = "model_in_out_train.txt"
 _RETIRED_ENGINES = ("text-davinci-002", "text-davinci-003")
+_NICKNAMES_OF_LOCAL_MODELS = ("glm-10B", "rwkv-7B", "internlm-7B")
 _MAX_SECTIONS = 100
 # DI-engine's own values, for a file that leaves these out.
 _BATCH_SIZE = 10
@@ -20,6 +21,8 @@ def convert(names: Mapping[str, Any], path: pathlib.Path) -> dict[str, Any] | No
     """Returns flags and hparams, or None if the module's `names` are not such a config."""
     main = names.get("main_config")
     match names.get("create_config"), main:
+        case {"env": {"type": "tabmwp"}, "policy": {"type": kind}}, _ if kind != "prompt_pg":
+            raise UsageError(f"{path} is for the policy {kind!r}. t2rl has only prompt_pg.")
         case ({"env": {"type": "tabmwp"}}, dict()) | (None, {"env": {"cand_number": _}}):
             pass
         case _:
@@ -36,6 +39,9 @@ def convert(names: Mapping[str, Any], path: pathlib.Path) -> dict[str, Any] | No
             raise UsageError(f"{path}: {name} must be a whole number of at least 1.")
         return int(value)
 
+    for name in ("cuda", "enable_replay"):
+        if values.get(name) not in (True, False, None):
+            raise UsageError(f"{path}: {name} must be True or False, without quotes.")
     workers = ("collector_env_num", "evaluator_env_num")
     if any(name in values for name in workers):
         values["max_concurrency"] = max(whole_number(name, 1) for name in workers)
@@ -78,17 +84,22 @@ def _choose_solver(values: dict[str, Any], path: pathlib.Path) -> None:
     if values.pop("enable_replay", False):
         folders = (pathlib.Path("dizoo/tabmwp/data"), path.parent / "../data", path.parent)
         for folder in folders:
-            if (folder / _RECORDING).exists():
-                values.update(solver="replay", replay_file=folder / _RECORDING)
+            if any(folder.glob(RECORDINGS)):
+                values.update(solver="replay", replay_file=folder)
                 return
         console.warn(
-            f"{path} has enable_replay, but {_RECORDING} is neither beside it nor in "
+            f"{path} has enable_replay, but no {RECORDINGS} is beside it or in "
             "dizoo/tabmwp/data. To replay, add --hparams=solver=replay,replay_file=FILE."
         )
     if engine in _RETIRED_ENGINES:
         console.warn(
             f"{engine} is shut down, so unless you name a solver the small local one answers. "
             "For a server, add --hparams=solver=openai,solver_model=NAME."
+        )
+    elif engine in _NICKNAMES_OF_LOCAL_MODELS:
+        console.warn(
+            f"{engine} is DI-engine's own name for a model, so the small local solver answers. "
+            "For another, add --hparams=solver_model=NAME."
         )
     elif engine:
         values.update(solver="openai", solver_model=engine)

@@ -11,7 +11,7 @@ from t2rl.problems.tabmwp.prompts import Record
 
 @dataclasses.dataclass(frozen=True)
 class Pools:
-    """Four sets of records with no question in common."""
+    """Four sets of records with no question in common, unless `notes` says otherwise."""
 
     candidates: Sequence[Record]
     training: Sequence[Record]
@@ -54,10 +54,16 @@ def deal(
         held_out = [record for record in held_out if record["pid"] in question_ids]
         if not held_out:
             spare = [record for record in questions if record["pid"] not in shot_ids]
-            held_out = _shuffled(spare, "evaluation")[num_training + num_validation :]
+            held_out = _shuffled(spare, "evaluation")[num_training:]
+            scored = (
+                "recorded questions held out from training"
+                if held_out
+                else "the training questions, and overstate the policy. Lower num_train_questions "
+                "to hold some out"
+            )
             notes.append(
                 "The recording has no reply to the evaluation split, so the scores are on "
-                "recorded questions held out from training."
+                f"{scored}."
             )
     evaluation = held_out[:num_evaluation]
     used = set(map(_content, evaluation))
@@ -78,11 +84,6 @@ def deal(
     candidates = take(shots, num_candidates, "num_candidates", num_candidates)
     training = take(questions, num_training, "num_train_questions", num_training)
     validation = take(questions, num_validation, "num_validation_questions", 0)
-    if not evaluation:
-        raise UsageError(
-            f"No question of {source} is left to evaluate on. Lower num_train_questions or "
-            "num_validation_questions."
-        )
     if not validation:
         notes.append("No question was left for validation, so it used the training questions.")
-    return Pools(candidates, training, validation or training, evaluation, notes)
+    return Pools(candidates, training, validation or training, evaluation or training, notes)

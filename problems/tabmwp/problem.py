@@ -13,7 +13,6 @@ from t2rl import console, downloads, registry
 from t2rl.context import DataSource
 from t2rl.errors import UsageError
 from t2rl.evaluation import Evaluation, Metrics, Picture, Table
-from t2rl.hparams import HParamGroup, hparam
 from t2rl.problems.tabmwp import (
     data,
     outcomes,
@@ -24,6 +23,7 @@ from t2rl.problems.tabmwp import (
     robust_scorer,
     solvers,
 )
+from t2rl.problems.tabmwp.hparams import TabmwpHParams
 from t2rl.problems.tabmwp.outcomes import Outcome
 from t2rl.problems.tabmwp.prompts import Record
 from t2rl.problems.tabmwp.solvers.reply_cache import CachedSolver, ReplyCache
@@ -36,42 +36,6 @@ if TYPE_CHECKING:
 Shots = Sequence[Sequence[Record]]
 
 _QUESTIONS_A_CHUNK = 50
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TabmwpHParams(HParamGroup):
-    """How answers are rewarded and evaluated."""
-
-    reward: str = hparam(
-        "auto",
-        "+1 or -1, or the gold answer's log-likelihood. auto is that, if the solver gives it.",
-        choices=("auto", "correctness", "log_likelihood"),
-    )
-    scoring: str = hparam(
-        "robust", "Our scorer, or the paper's with its faults.", choices=("robust", "paper")
-    )
-    option_letters: tuple[str, ...] = hparam(
-        prompts.OPTION_LETTERS, "The labels of a question's choices.", aliases=("option_inds",)
-    )
-    num_validation_questions: int = hparam(
-        40, "Questions held out of the training file, for stop_value and best.pt.", at_least=1
-    )
-    num_eval_questions: int | None = hparam(
-        100, "The size of the fixed evaluation subset; none is the whole split.", at_least=1
-    )
-    baselines: tuple[str, ...] = hparam(
-        ("random", "nearest_neighbour"),
-        "Other ways to pick shots, evaluated on the same questions.",
-        choices=("random", "nearest_neighbour"),
-        may_change=True,
-    )
-
-    def check(self) -> None:
-        letters = self.option_letters
-        if len(set(letters)) < len(letters) or not all(
-            "A" <= x <= "Z" and len(x) == 1 for x in letters
-        ):
-            raise UsageError(f"option_letters={list(letters)} must be distinct capital letters.")
 
 
 class TabmwpProblem(ShotSelectionProblem):
@@ -141,13 +105,8 @@ class TabmwpProblem(ShotSelectionProblem):
         for question in (*dealt.training, *dealt.validation, *dealt.evaluation):
             self.describe(question)
         self.build_prompt(dealt.candidates, dealt.training[0])
-        notes = [*self._data.source.notes, *dealt.notes]
-        if prompts.shows_gold_solution(self.prompt_format):
-            notes.append(
-                f"{self.prompt_format} shows the solver the gold solution, so its scores are an "
-                "upper bound, not a result."
-            )
-        return dataclasses.replace(self._data.source, notes=tuple(notes))
+        notes = (*self._data.source.notes, *dealt.notes, *prompts.caveats(self.prompt_format))
+        return dataclasses.replace(self._data.source, notes=notes)
 
     def rewards(self, questions: Sequence[Record], shots: Shots) -> np.ndarray:
         queries = list(map(self._query, questions, shots))
@@ -197,12 +156,12 @@ class TabmwpProblem(ShotSelectionProblem):
         }
         sections: list[Table | Picture] = [report.gain_plot(baselines)] if baselines else []
         sections += [report.choice_map(ours, policy.candidates), report.question_table(ours)]
-        usage = dict(self.solver.solver.usage)
-        console.say(f"The solver's work in this command: {console.format_metrics(usage)}")
+        if usage := dict(self.solver.solver.usage):
+            console.say(f"The solver's work in this command: {console.format_metrics(usage)}")
         notes = []
         if unanswered := len(questions) - len(ours):
             notes.append(
-                f"{unanswered} questions got an empty reply, and are left out of all scores."
+                f"Empty replies left {unanswered} of {len(questions)} questions out of all scores."
             )
         return Evaluation(
             metrics=outcomes.metrics(ours),
@@ -221,7 +180,7 @@ class TabmwpProblem(ShotSelectionProblem):
         ]
         return Evaluation(
             metrics=outcomes.metrics(scored),
-            notes=notes,
+            notes=(*notes, *prompts.caveats(self.prompt_format)),
             sections=[report.question_table(scored)],
             documents={
                 "results.json": outcomes.results_document(scored, self._scoring_arguments())

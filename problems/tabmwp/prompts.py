@@ -21,8 +21,14 @@ def problem_name(prompt_format: str) -> str:
     return "tabmwp_" + prompt_format.lower().replace("-", "_")
 
 
-def shows_gold_solution(prompt_format: str) -> bool:
-    return "S" in prompt_format.partition("-")[0]
+def caveats(prompt_format: str) -> list[str]:
+    """Returns what must be said beside any score in this format."""
+    if "S" not in prompt_format.partition("-")[0]:
+        return []
+    return [
+        f"{prompt_format} shows the solver the gold solution, so its scores are an upper bound, "
+        "not a result."
+    ]
 
 
 def is_same_question(first: Record, second: Record) -> bool:
@@ -78,6 +84,10 @@ def example_text(
     option_letters: Sequence[str] = OPTION_LETTERS,
 ) -> str:
     """Returns one worked example, or one question ending in a bare `Answer:`."""
+    if not isinstance(record, Mapping):
+        raise UsageError(
+            f"A problem must be a dict with question and table, not a {type(record).__name__}."
+        )
     inputs, _, outputs = prompt_format.partition("-")
     lines = [_input(part, record, option_letters) for part in inputs]
     lines.append(f"Answer: {_output(outputs, record)}" if answered else "Answer:")

@@ -1,7 +1,10 @@
 """Reads and checks files of TabMWP's schema: one JSON object from problem id to record."""
 
+import collections
 import dataclasses
+import decimal
 import hashlib
+import math
 import pathlib
 from collections.abc import Mapping
 from typing import Any
@@ -45,7 +48,9 @@ def read_split(path: pathlib.Path) -> Split:
 
 
 def _text(key: str, value: Any) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
+    if isinstance(value, float) and math.isfinite(value):
+        value = f"{decimal.Decimal(str(value)):f}"
+    if isinstance(value, bool) or not isinstance(value, str | int):
         raise UsageError(f"{key} must be text.")
     # A lone surrogate is valid JSON, but no tokenizer or server takes it.
     text = str(value).replace("\r\n", "\n").encode(errors="replace").decode()
@@ -58,7 +63,10 @@ def checked_record(pid: str, raw: Any) -> Record:
     """Returns the fields that t2rl uses, with `pid`, and None for each that is absent."""
     if not isinstance(raw, dict):
         raise UsageError(f"expected an object with {', '.join(_REQUIRED)}.")
-    raw = {key.strip().lower(): value for key, value in raw.items()}
+    keys = [key.strip().lower() for key in raw]
+    if len(set(keys)) < len(keys):
+        raise UsageError(f"{collections.Counter(keys).most_common(1)[0][0]} appears twice.")
+    raw = dict(zip(keys, raw.values(), strict=True))
     record: dict[str, Any] = {"pid": pid}
     for key in (*_REQUIRED, *_OPTIONAL):
         record[key] = None if raw.get(key) is None else _text(key, raw[key])

@@ -18,9 +18,17 @@ _NUMBER = re.compile(
     (?P<top>{_DECIMAL}) (?: \ ?/\ ? (?P<bottom>{_DECIMAL}) )? (?!\d)""",
     re.VERBOSE,
 )
+# `To find the answer:` opens the working, whereas `Final answer:` gives the result.
 _ANSWER_MARKER = re.compile(
-    r"\banswer\b[* ]{0,9}(?:(?:is|would be|will be)\b:?|[:=\n])[*\s]{0,20}", re.IGNORECASE
+    r"""(?: (?<!this\ ) \banswer\b [*\ ]{0,9} (?:is|would\ be|will\ be)\b :?
+          | (?<!the\ ) \banswer\b [*\ ]{0,9} [:=\n] )
+    [*\s]{0,20} (?=[$\n\ ]{0,9}(?P<stated>.{0,1000}))""",
+    re.IGNORECASE | re.VERBOSE,
 )
+_CONCLUSION = re.compile(r"the (?:final |correct )?answer is \S", re.IGNORECASE)
+_MOST_MARKERS = 10
+_DOUBT_BEFORE = re.compile(r"(?:\bnot |n't |\d,? or |\d:)$")
+_DOUBT_AFTER = re.compile(r",? or -?\$?\d|:\d\d")
 _REWRITES = (
     (r"\\n(?!eq\b)|\r\n?", "\n"),
     ("\N{MINUS SIGN}|\N{EN DASH}(?=[$\\d])", "-"),
@@ -45,7 +53,7 @@ def score(reply: str, record: Record, option_letters: Sequence[str]) -> Verdict:
             found = choice and (choice, _folded(choice))
         elif gold_number:
             number = _number(passage, is_stated, record.get("unit") or "")
-            found = number and (number[0], _canonical(number))
+            found = number and _as_prediction(number)
         else:
             found = _words(passage, record.get("unit") or "", answer_norm)
         if found:
@@ -74,9 +82,11 @@ def _passages(text: str) -> Iterator[tuple[str, bool]]:
         text = text[: end.start()] if end else text
     if boxes := re.findall(r"\\boxed\{([^{}]*)\}", text):
         yield boxes[-1], True
-    if markers := list(_ANSWER_MARKER.finditer(text)):
-        stated = text[markers[-1].end() :].lstrip("$\n ").partition("\n")[0]
-        yield stated.replace("**", ""), True
+    if conclusion := _CONCLUSION.search(text):
+        # A conclusion that names no answer is wrong, whatever the working above it mentions.
+        text = text[conclusion.start() :]
+    for marker in reversed(list(_ANSWER_MARKER.finditer(text))[-_MOST_MARKERS:]):
+        yield marker["stated"].replace("**", ""), True
     for bold in reversed(re.findall(r"\*\*([^*\n]+)\*\*(?!:)", text)):
         if not re.match(r"step\b|.*:$", bold, re.IGNORECASE):
             yield bold, True
@@ -107,6 +117,14 @@ def _number(passage: str, is_stated: bool, unit: str) -> re.Match[str] | None:
         if numbers:
             return (after_verb or numbers)[-1]
     return None
+
+
+def _as_prediction(number: re.Match[str]) -> tuple[str, str]:
+    """A number that is denied, hedged or part of a time of day is no answer."""
+    before, after = number.string[: number.start()], number.string[number.end() :]
+    if _DOUBT_BEFORE.search(before[-20:]) or _DOUBT_AFTER.match(after):
+        return number.string.strip(), ""
+    return number[0], _canonical(number)
 
 
 def _canonical(number: re.Match[str]) -> str:

@@ -36,6 +36,10 @@ class TextEncoderHParams(HParamGroup):
             raise UsageError("freeze_encoder=true with add_linear=false leaves nothing to train.")
 
 
+def _shapes(state: Mapping[str, Any]) -> dict[str, list[int]]:
+    return {name: list(getattr(value, "shape", ())) for name, value in state.items()}
+
+
 @registry.register_model
 class TextEncoder(torch.nn.Module):
     """Embeds texts. A frozen encoder sees each text once, and stays out of checkpoints."""
@@ -91,11 +95,11 @@ class TextEncoder(torch.nn.Module):
 
     def load_linear_layer(self, state: Mapping[str, torch.Tensor]) -> None:
         """Takes `weight` and `bias` of a layer that was trained on raw [CLS] vectors."""
-        if self.linear is None or state["weight"].shape != self.linear.weight.shape:
-            ours = "none" if self.linear is None else list(self.linear.weight.shape)
+        ours = self.linear and _shapes(self.linear.state_dict())
+        if self.linear is None or _shapes(state) != ours:
             raise UsageError(
-                f"The linear layer to start from has the shape {list(state['weight'].shape)}, and "
-                f"this model's is {ours}. Match encoder_name, add_linear and embedding_size to it."
+                f"The linear layer to start from has the shapes {_shapes(state)}, and this "
+                f"model's has {ours}. Match encoder_name, add_linear and embedding_size to it."
             )
         self.linear.load_state_dict(state)
         self.centre.zero_()
@@ -103,7 +107,14 @@ class TextEncoder(torch.nn.Module):
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
-        return pretrained.load_tokenizer(self._hparams.encoder_name)
+        tokenizer = pretrained.load_tokenizer(self._hparams.encoder_name)
+        if tokenizer.cls_token is None:
+            raise UsageError(
+                f"encoder_name={self._hparams.encoder_name} has no [CLS] token. Name an encoder "
+                "of BERT's kind."
+            )
+        tokenizer.padding_side = "right"
+        return tokenizer
 
     @functools.cached_property
     def _frozen(self) -> Any:

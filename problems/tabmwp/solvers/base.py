@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import contextlib
 import dataclasses
 import pathlib
 import urllib.parse
@@ -11,9 +12,24 @@ from typing import Any
 from t2rl.errors import T2RLError, UsageError
 from t2rl.hparams import HParamGroup, hparam
 
+# DI-engine's names for its recordings.
+RECORDINGS = "model_in_out*.txt"
+
 
 class SolverError(T2RLError):
     """The solver could not answer. Nothing is scored for the call."""
+
+
+def checked_address(name: str, url: str) -> urllib.parse.SplitResult:
+    """Returns the parts of a server's address. The error never quotes it: it may hold a secret."""
+    with contextlib.suppress(ValueError):
+        address = urllib.parse.urlsplit(url)
+        is_one_word = url.isprintable() and " " not in url
+        # Reading the port is what checks it.
+        has_host = address.hostname and address.port != 0
+        if is_one_word and has_host and address.scheme in ("http", "https"):
+            return address
+    raise UsageError(f"{name} must look like http://localhost:8000/v1.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,7 +93,9 @@ class SolverHParams(HParamGroup):
     timeout_seconds: float = hparam(
         120.0, "Server: the wait for a reply.", above=0, may_change=True
     )
-    replay_file: pathlib.Path | None = hparam(None, "Replay: DI-engine's recorded replies.")
+    replay_file: pathlib.Path | None = hparam(
+        None, "Replay: DI-engine's recorded replies, or the folder of them."
+    )
     reply_cache_dir: pathlib.Path | None = hparam(
         None, "Where replies are kept; none uses the user's cache folder.", may_change=True
     )
@@ -90,12 +108,7 @@ class SolverHParams(HParamGroup):
         if self.base_url:
             if self.solver != "openai":
                 raise UsageError("base_url is for a server. Add solver=openai, or leave it out.")
-            try:
-                address = urllib.parse.urlsplit(self.base_url)
-            except ValueError as error:
-                raise UsageError(f"base_url is not an address: {error}.") from None
-            if address.scheme not in ("http", "https") or not address.hostname:
-                raise UsageError("base_url must look like http://localhost:8000/v1.")
+            address = checked_address("base_url", self.base_url)
             if address.username or address.password or address.query:
                 raise UsageError("base_url is stored with the run. Put secrets in OPENAI_API_KEY.")
 

@@ -191,7 +191,12 @@ class CausalModel(_LanguageModel):
             use_cache=True,
             logits_to_keep=logits_kept,
         )
-        state.cache = output.cache
+        state.cache = getattr(output, "cache", None)
+        if state.cache is None:
+            raise UsageError(
+                f"{self.tokenizer.name_or_path} is not a decoder with a key-value cache. Name "
+                "another solver_model, or put this one behind a server and use solver=openai."
+            )
         return output.logits[:, -logits_kept:]
 
 

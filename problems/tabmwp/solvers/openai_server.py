@@ -10,8 +10,15 @@ import openai
 
 from t2rl import console
 from t2rl.errors import UsageError
-from t2rl.problems.tabmwp.solvers.base import Query, Solver, SolverError, SolverHParams
+from t2rl.problems.tabmwp.solvers.base import (
+    Query,
+    Solver,
+    SolverError,
+    SolverHParams,
+    checked_address,
+)
 
+_OPENAI_ADDRESS = "https://api.openai.com/v1"
 _QUOTA_CODE = "insufficient_quota"
 _TRIES_FOR_AN_EMPTY_REPLY = 2
 _KEPT = "Replies so far are cached, so the same command goes on from here."
@@ -33,7 +40,9 @@ class OpenAISolver(Solver):
                 "Name the server's model with --hparams=solver_model=NAME. There is no default, "
                 "because hosted names expire."
             )
-        base_url = hparams.base_url or os.environ.get("OPENAI_BASE_URL") or None
+        base_url = hparams.base_url or os.environ.get("OPENAI_BASE_URL", "").strip()
+        if base_url and not hparams.base_url:
+            checked_address("OPENAI_BASE_URL", base_url)
         self._key = (hparams.api_key or os.environ.get("OPENAI_API_KEY", "")).strip()
         if not (self._key or base_url):
             raise UsageError("Set OPENAI_API_KEY, or name a local server with base_url.")
@@ -44,7 +53,8 @@ class OpenAISolver(Solver):
         self._client = openai.OpenAI(
             # Local servers need no key, but the SDK refuses an empty one.
             api_key=self._key or "unused",
-            base_url=base_url,
+            # Given none, the SDK would take an OPENAI_BASE_URL that is set but empty.
+            base_url=base_url or _OPENAI_ADDRESS,
             timeout=hparams.timeout_seconds,
             max_retries=hparams.max_retries,
             http_client=openai.DefaultHttpxClient(
@@ -167,7 +177,7 @@ class OpenAISolver(Solver):
             return (
                 f"{self._address} refused the API key ({error.status_code}). Check OPENAI_API_KEY."
             )
-        if _QUOTA_CODE in str(error):
+        if isinstance(error, openai.RateLimitError) and _QUOTA_CODE in str(error.body):
             return f"The account's quota at {self._address} is used up. Add credit. {_KEPT}"
         if isinstance(error, openai.APITimeoutError):
             cure = "Raise timeout_seconds or lower max_concurrency."

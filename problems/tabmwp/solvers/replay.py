@@ -2,11 +2,12 @@
 
 import ast
 import pathlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from t2rl import files
+from t2rl import console, files
 from t2rl.errors import UsageError
-from t2rl.problems.tabmwp.solvers.base import Query, Solver, SolverError
+from t2rl.problems.tabmwp.solvers.base import RECORDINGS, Query, Solver, SolverError
 
 _MAX_MEGABYTES = 1024
 _MAX_LINE_CHARACTERS = 1_000_000
@@ -21,14 +22,22 @@ class ReplaySolver(Solver):
         super().__init__()
         self._path = path
         self._outputs: dict[_Key, str] = {}
-        text = files.read_text(path, max_megabytes=_MAX_MEGABYTES)
-        for number, line in enumerate(
-            text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1
-        ):
-            if line.strip():
-                self._outputs.setdefault(*_parse(line.strip(), f"{path}, line {number}"))
+        for file in sorted(path.glob(RECORDINGS)) if path.is_dir() else [path]:
+            # DI-engine writes in its machine's encoding, and the prompts are not needed.
+            content = files.read_bytes(file, max_megabytes=_MAX_MEGABYTES)
+            lines = re.split(r"\r\n?|\n", content.decode("utf-8-sig", errors="replace"))
+            for number, line in enumerate(lines, 1):
+                if line.strip():
+                    self._outputs.setdefault(*_parse(line.strip(), f"{file}, line {number}"))
         if not self._outputs:
-            raise UsageError(f"{path} holds no recorded replies.")
+            raise UsageError(
+                f"{path} holds no recorded replies. Name a recording, or a folder of {RECORDINGS}."
+            )
+        if garbled := sum("\N{REPLACEMENT CHARACTER}" in each for each in self._outputs.values()):
+            console.warn(
+                f"{garbled} replies in {path} hold characters that are not UTF-8, which may change "
+                "their scores. Save it as UTF-8."
+            )
 
     def recorded(self) -> tuple[set[str], set[str]]:
         shots = {shot for _, shot_pids in self._outputs for shot in shot_pids}
@@ -48,13 +57,14 @@ class ReplaySolver(Solver):
 def _parse(line: str, where: str) -> tuple[_Key, str]:
     if len(line) > _MAX_LINE_CHARACTERS:
         raise UsageError(f"{where} is over the limit of {_MAX_LINE_CHARACTERS:,} characters.")
+    if "\0" in line:
+        raise UsageError(f"{where} is not UTF-8 text. Save it as UTF-8.")
     entry = None
     match files.parse_python(line, where).body:
         case [ast.Expr(ast.Dict() as literal)]:
             try:
-                entry = {
-                    str(key).lower(): value for key, value in ast.literal_eval(literal).items()
-                }
+                fields = ast.literal_eval(literal).items()
+                entry = {str(key).strip().lower(): value for key, value in fields}
             except (ValueError, TypeError, RecursionError):
                 entry = None
     match entry:

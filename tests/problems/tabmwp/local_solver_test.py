@@ -1,0 +1,172 @@
+"""The batched, prefix-sharing solver against one plain `forward` or `generate` a prompt."""
+
+import pathlib
+import shutil
+
+import torch
+import transformers
+from absl.testing import parameterized
+
+from t2rl.errors import UsageError
+from t2rl.problems.tabmwp import prompts, sample
+from t2rl.problems.tabmwp.solvers import Query, SolverHParams, decoding, local
+from tests import support
+from tests.problems.tabmwp import fixtures
+
+MAX_TOKENS = 8
+RECORDS = list(sample.generate(12, split="train").values())
+# Shared first shots, shared pairs, one shot and none, with questions of unequal length.
+SHOTS = ((0, 1), (0, 1), (0, 2), (1, 0), (2,), (), (0, 1))
+QUERIES = [
+    Query(
+        prompt=prompts.build_prompt("TQ-A", [RECORDS[index] for index in shots], question),
+        lead=prompts.ANSWER_LEAD,
+        target=f" {question['answer']}.",
+    )
+    for shots, question in zip(SHOTS, RECORDS[3:], strict=False)
+]
+
+
+def make(name, **settings):
+    settings = {"solver_dtype": "float32", "max_tokens": MAX_TOKENS} | settings
+    return local.LocalSolver(SolverHParams(solver_model=name, **settings), "cpu")
+
+
+def in_order(groups):
+    results = {index: value for group in groups for index, value in group.items()}
+    return [results[index] for index in range(len(results))]
+
+
+class Plain:
+    def __init__(self, name, chat=False):
+        self.is_seq2seq = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
+        auto_class = "AutoModelForSeq2SeqLM" if self.is_seq2seq else "AutoModelForCausalLM"
+        self.network = getattr(transformers, auto_class).from_pretrained(name, dtype=torch.float32)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        self.chat = chat
+
+    def encode(self, prompt, reply=""):
+        if not self.chat:
+            return self.tokenizer.encode(f"{prompt} {reply}".rstrip(), return_tensors="pt")
+        text = self.tokenizer.apply_chat_template(
+            SolverHParams().messages(prompt), tokenize=False, add_generation_prompt=True
+        )
+        return self.tokenizer.encode(text + reply, add_special_tokens=False, return_tensors="pt")
+
+    def reply(self, query):
+        tokens = self.encode(query.prompt)
+        written = self.network.generate(tokens, max_new_tokens=MAX_TOKENS, do_sample=False)[0]
+        written = written if self.is_seq2seq else written[tokens.shape[1] :]
+        text = self.tokenizer.decode(written, skip_special_tokens=True)
+        return (text if self.chat else text.partition("\n")[0]).strip()
+
+    @torch.no_grad()
+    def log_likelihood(self, query):
+        count = len(self.tokenizer.encode(query.target, add_special_tokens=False))
+        reply = query.lead + query.target
+        if self.is_seq2seq:
+            tokens = self.tokenizer.encode(reply, add_special_tokens=False, return_tensors="pt")
+            logits = self.network(self.encode(query.prompt), labels=tokens).logits[0]
+        else:
+            tokens = self.encode(query.prompt, reply)
+            logits = self.network(tokens).logits[0, :-1]
+        return logits[-count:].log_softmax(1).gather(1, tokens[0, -count:, None]).sum().item()
+
+
+class LocalSolverTest(support.TestCase):
+    def assert_agrees(self, solver, plain, queries):
+        expected = [plain.reply(query) for query in queries]
+        self.assertGreater(len(set(expected)), 1)
+        self.assertEqual(in_order(solver.replies(queries)), expected)
+        self.assertSequenceAlmostEqual(
+            in_order(solver.log_likelihoods(queries)),
+            [plain.log_likelihood(query) for query in queries],
+            delta=2e-3,
+        )
+
+    @parameterized.named_parameters(
+        ("rotary", "llama", {}),
+        ("chat", "llama", {"chat": True}),
+        ("no_prefix_cache", "llama", {"prefix_cache_megabytes": 0}),
+        ("one_at_a_time", "llama", {"solver_batch_tokens": 1}),
+        ("sliding_window", "mistral", {}),
+        ("learnt_positions", "gpt2", {}),
+        ("seq2seq", "t5", {}),
+    )
+    def test_agrees_with_the_plain_calls(self, kind, settings):
+        name = fixtures.tiny_solver(kind)
+        # So large that all prompts share a batch, padding and all.
+        solver = make(name, **{"solver_batch_tokens": 100_000} | settings)
+        self.assert_agrees(solver, Plain(name, settings.get("chat")), QUERIES)
+
+    @parameterized.parameters("llama", "mistral", "t5")
+    def test_rows_that_end_early_leave_the_others_as_they_were(self, kind):
+        folder = shutil.copytree(fixtures.tiny_solver(kind), self.scratch() / "model")
+        settings = transformers.GenerationConfig.from_pretrained(folder)
+        settings.eos_token_id = list(range(2, 600, 5))
+        settings.save_pretrained(folder)
+        together, alone = (make(str(folder), solver_batch_tokens=size) for size in (100_000, 1))
+        self.assertEqual(in_order(together.replies(QUERIES)), in_order(alone.replies(QUERIES)))
+        self.assertBetween(together.usage["completion_tokens"], 5, MAX_TOKENS * len(QUERIES) - 5)
+
+    def test_the_default_model_agrees_with_the_plain_calls(self):
+        queries = [
+            Query(
+                prompt=f"Q: 1 + 1\nA: The answer is 2.\n\nQ: {sum_}\nA:", lead="It is", target=" 4."
+            )
+            for sum_ in ("2 + 2", "the capital of France")
+        ]
+        self.assert_agrees(make(None), Plain(local.DEFAULT_MODEL), queries)
+
+    def test_a_shot_is_computed_once(self):
+        solver, lengths = make(fixtures.tiny_solver("llama")), []
+        embedding = solver._model._network.get_input_embeddings()
+        embedding.register_forward_hook(lambda _, inputs, __: lengths.append(inputs[0].numel()))
+        first = in_order(solver.log_likelihoods(QUERIES[:1]))
+        self.assertEqual(in_order(solver.log_likelihoods(QUERIES[:1])), first)
+        # Two shots and the question, then the question alone.
+        self.assertLen(lengths, 4)
+        self.assertEqual(lengths[3], lengths[2])
+
+    def test_a_prompt_beyond_the_context_loses_its_start(self):
+        solver = make(fixtures.tiny_solver("gpt2", n_positions=48))
+        longer = Query(**vars(QUERIES[0]) | {"prompt": "Another start. " + QUERIES[0].prompt})
+        for ask in (solver.replies, solver.log_likelihoods):
+            first, second = in_order(ask([QUERIES[0], longer]))
+            self.assertAlmostEqual(first, second, places=4)
+
+    def test_a_sampled_reply_does_not_depend_on_its_batch(self):
+        name = fixtures.tiny_solver("llama")
+        sampled = in_order(make(name, temperature=1.5).replies(QUERIES))
+        self.assertEqual(in_order(make(name, temperature=1.5).replies(QUERIES[2:3])), sampled[2:3])
+        greedy = in_order(make(name).replies(QUERIES))
+        self.assertNotEqual(sampled, greedy)
+        self.assertEqual(in_order(make(name, temperature=1.5, top_p=1e-6).replies(QUERIES)), greedy)
+
+    def test_overwriting_a_models_folder_changes_its_identity(self):
+        folder = shutil.copytree(fixtures.tiny_solver("llama"), self.scratch() / "model")
+        before = make(str(folder)).identity()
+        pathlib.Path(folder, "model.safetensors").write_bytes(b"other weights")
+        self.assertNotEqual(make(str(folder)).identity(), before)
+        with self.assertRaisesRegex(UsageError, "Cannot load the model"):
+            list(make(str(folder)).replies(QUERIES))
+
+    def test_a_model_that_cannot_answer_is_refused(self):
+        with self.assertRaisesRegex(UsageError, "no chat template"):
+            list(make(fixtures.tiny_solver("gpt2"), chat=True).replies(QUERIES))
+        with self.assertRaisesRegex(UsageError, "not a decoder"):
+            list(make(fixtures.tiny_encoder()).replies(QUERIES))
+        with self.assertRaisesRegex(UsageError, "Cannot load the model"):
+            list(make(str(self.scratch())).replies(QUERIES))
+
+
+class DecodingTest(support.TestCase):
+    def test_penalties_follow_openais_formula(self):
+        hparams = SolverHParams(frequency_penalty=0.5, presence_penalty=1.0)
+        logits = decoding.penalised(torch.zeros(3), torch.tensor([0.0, 1.0, 3.0]), hparams)
+        self.assertEqual(logits.tolist(), [0.0, -1.5, -2.5])
+
+    def test_the_nucleus_is_sampled_in_proportion(self):
+        logits = torch.tensor([0.1, 0.6, 0.3]).log().expand(4, 3)
+        uniforms = torch.tensor([0.0, 0.66, 0.67, 0.999])
+        self.assertEqual(decoding.sample_tokens(logits, uniforms, 1.0, 0.8).tolist(), [1, 1, 2, 2])

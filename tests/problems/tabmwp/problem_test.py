@@ -1,0 +1,195 @@
+import contextlib
+import io
+import json
+import math
+import pickle
+
+import gymnasium
+from absl.testing import parameterized
+from gymnasium.utils import env_checker
+
+import t2rl
+from t2rl import registry
+from t2rl.errors import UsageError
+from t2rl.problems.tabmwp import outcomes, prompts, sample
+from t2rl.trainer import api, eval_command
+from t2rl.trainer.request import Request
+from tests.problems.tabmwp import fixtures
+
+SHOT = {"question": "Who?", "table": "a  | 1", "answer": "Al", "solution": "x\ny"}
+SHOT |= {"choices": ["Al", "Bo"], "table_title": "Wins"}
+QUESTION = {"question": "How much?", "table": "b | 2", "unit": "$"}
+
+
+def run_eval(*flags):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        eval_command.main(["t2rl-eval", *flags])
+    return json.loads(printed.getvalue())
+
+
+class PromptsTest(fixtures.TestCase):
+    def test_a_prompt_with_every_part(self):
+        self.assertEqual(
+            fixtures.problem("tabmwp_tq_sa", option_letters=["X", "Y"]).build_prompt(
+                [SHOT, QUESTION], QUESTION
+            ),
+            "Table: [TITLE]: Wins\na | 1\nQuestion: Who?\nOptions: (X) Al (Y) Bo\n"
+            "Answer: x\\ny The answer is Al.\n\n"
+            "Table: b | 2\nQuestion: How much? (Unit: $)\nAnswer:",
+        )
+
+    def test_each_format_is_a_class_and_only_two_are_upper_bounds(self):
+        flagged = []
+        for prompt_format in prompts.FORMATS:
+            problem = registry.problem(prompts.problem_name(prompt_format))
+            self.assertEqual(pickle.loads(pickle.dumps(problem)).prompt_format, prompt_format)
+            flagged += [prompt_format] * len(prompts.caveats(prompt_format))
+        self.assertEqual(flagged, ["QTS-A", "TQS-A"])
+
+    def test_the_sets_have_the_published_values(self):
+        names = ("num_candidates", "num_train_questions", "num_shots", "batch_size")
+        names += ("steps_per_collection", "learning_rate", "entropy_weight", "weight_decay")
+        names += ("max_grad_norm", "embedding_size", "encoder_name")
+        for hparams_set, values in (
+            ("prompt_pg", (16, 80, 2, 10, 20, 0.001, 0.001, 0.005, 0.5, 128, "bert-base-uncased")),
+            ("prompt_pg_paper", (20, 160, 2, 20, 20, 0.001, 0, 0, None, 128, "bert-base-uncased")),
+            (
+                "prompt_pg_gpu",
+                (20, 160, 2, 10, 20, 0.001, 0.001, 0.005, 0.5, 128, "bert-base-uncased"),
+            ),
+        ):
+            request = Request(problem="tabmwp_tq_a", hparams_set=hparams_set)
+            hparams = api.resolve(request).hparams()
+            self.assertEqual(tuple(hparams[name] for name in names), values)
+
+
+class EnvironmentTest(fixtures.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.solver = self.use_solver(fixtures.ScriptedSolver())
+        self.env = fixtures.problem(**fixtures.SMALL_POOLS)
+
+    def test_passes_gymnasiums_checks(self):
+        env_checker.check_env(self.env, skip_render_check=True)
+        self.assertIsInstance(self.env, gymnasium.Env)
+
+    def test_each_observation_is_the_question_that_the_next_step_answers(self):
+        observation, _ = self.env.reset(seed=1)
+        shown, ends = [], []
+        for _ in range(6):
+            shown.append(observation["question"])
+            observation, reward, terminated, truncated, _ = self.env.step([2, 0])
+            query = self.solver.asked[-1]
+            self.assertEndsWith(query.prompt, "\n\n" + shown[-1])
+            self.assertEqual(query.shot_pids, tuple(self.env.candidates[i]["pid"] for i in (0, 2)))
+            self.assertEqual(reward, 1 if "answer is" in self.solver.reply(query) else -1)
+            ends.append(terminated or truncated)
+        self.assertLen(set(shown), 6)
+        self.assertEqual(ends, [False] * 5 + [True])
+        with self.assertRaisesRegex(UsageError, "Call reset"):
+            self.env.step([2, 0])
+
+    @parameterized.parameters(([0, 4],), ([-1, 0],), ([0],), ([0.5, 1],), ([[0], 1],), (None,))
+    def test_a_bad_action_is_refused(self, action):
+        self.env.reset(seed=1)
+        with self.assertRaisesRegex(UsageError, "is not in MultiDiscrete"):
+            self.env.step(action)
+
+
+class IntervalsTest(fixtures.TestCase):
+    def test_the_mean_interval_is_students(self):
+        # Mean 2, standard error 1 / sqrt(3), and t(2) = 4.303.
+        interval = outcomes.paired_mean_interval([1.0, 2.0, 3.0])
+        self.assertSequenceAlmostEqual(interval, [-0.484, 4.484], places=3)
+
+    def test_the_proportion_interval_adds_half_a_count_to_each_cell(self):
+        margin = 1.95996 * math.sqrt((10.5 + 2.5) - 8**2 / 100) / 100
+        interval = outcomes.paired_proportion_interval(wins=10, losses=2, count=98)
+        self.assertSequenceAlmostEqual(interval, [0.08 - margin, 0.08 + margin], places=5)
+
+
+class EvaluationTest(fixtures.TestCase):
+    def test_a_local_run_reports_paired_gains_and_its_results_can_be_rescored(self):
+        hparams = {"solver_model": fixtures.tiny_solver("llama"), "max_tokens": 3}
+        summary, run = self.train("tabmwp_tqs_a", hparams=hparams)
+        ours = summary["eval"]
+        self.assertSameElements(summary["baselines"], ["random", "nearest_neighbour"])
+        for theirs in summary["baselines"].values():
+            gain = ours["log_likelihood"] - theirs["log_likelihood"]
+            self.assertAlmostEqual(theirs["log_likelihood_gain"], gain)
+            self.assertBetween(
+                gain, theirs["log_likelihood_gain_low"], theirs["log_likelihood_gain_high"]
+            )
+        report = (run / "report.html").read_text()
+        for words in ("upper bound", "not TabMWP scores", "Which shots go with which questions"):
+            self.assertIn(words, report)
+        self.assertEqual(run_eval(f"--output_dir={run}"), ours | {"data": "sample"})
+        with contextlib.redirect_stderr(io.StringIO()) as said:
+            rescored = run_eval(f"--output_dir={run}", f"--predictions={run / 'results.json'}")
+        self.assertEqual((rescored["correct"], rescored["count"]), (ours["correct"], 5))
+        self.assertRegex(said.getvalue(), "(?s)not TabMWP scores.*upper bound")
+
+    def test_unanswered_questions_are_left_out_and_markup_stays_text(self):
+        self.no_drawing.stop()
+        markup = "<script>alert(1)</script> $\\frac{ $"
+        problems = sample.generate(18, split="mine")
+        for each in problems.values():
+            each.update(question=f"{markup} {each['question']}", ans_type="<script>")
+        path = fixtures.write_json(self.scratch() / "mine.json", problems)
+        files = {"train_file": path, "eval_file": path}
+        silent = fixtures.problem(**fixtures.SMALL_POOLS, **files).pools.evaluation[0]["pid"]
+        solver = self.use_solver(fixtures.ScriptedSolver())
+        solver.reply = lambda query: (
+            None if query.pid == silent else f"{markup}\n{query.lead}{query.target}"
+        )
+        summary, run = self.train(hparams=files)
+        self.assertEqual((summary["eval"]["accuracy"], summary["eval"]["count"]), (1, 4))
+        self.assertIn("left 1 of 5 questions out", summary["notes"][-1])
+        report = (run / "report.html").read_text()
+        self.assertIn("&lt;script&gt;alert(1)", report)
+        self.assertNotIn("<script>", report)
+
+    def test_one_question_has_no_interval_and_changed_data_stops_a_resume(self):
+        self.no_drawing.stop()
+        folder = self.scratch()
+        for split in ("train", "test1k"):
+            fixtures.write_split(folder, split)
+        hparams = {"solver_model": fixtures.tiny_solver("t5"), "max_tokens": 2}
+        summary, run = self.train(hparams=hparams | {"num_eval_questions": 1}, data_dir=folder)
+        self.assertIsNone(summary["baselines"]["random"]["log_likelihood_gain_low"])
+        fixtures.write_split(folder, "train", count=61)
+        with self.assertRaisesRegex(UsageError, "The data has changed"):
+            t2rl.train(output_dir=run, train_steps=40)
+
+
+class PredictionsTest(fixtures.TestCase):
+    def score(self, document):
+        folder = self.scratch()
+        problems = {
+            "1": SHOT | {"grade": 6, "ans_type": "extractive_text"},
+            "2": QUESTION | {"answer": "2", "grade": 7, "ans_type": "integer_number"},
+            "3": QUESTION | {"answer": "3", "grade": 8, "ans_type": "integer_number"},
+        }
+        fixtures.write_json(folder / "problems_test1k.json", problems)
+        path = fixtures.write_json(folder / "results.json", document)
+        return fixtures.problem().score_predictions(path).metrics
+
+    def test_replies_are_scored_afresh_by_type_and_grade(self):
+        replies = {"1": "(A)", "2": "$2.00", "3": "4"}
+        results = {pid: {"output": text, "true_false": True} for pid, text in replies.items()}
+        self.assertEqual(
+            self.score({"results": results}),
+            {"accuracy": 2 / 3, "correct": 2, "count": 3}
+            | {f"accuracy_{name}": 1 for name in ("multi_choice", "extractive_text", "grades_1_6")}
+            | {f"accuracy_{name}": 0.5 for name in ("free_text", "integer_number", "grades_7_8")},
+        )
+
+    @parameterized.parameters(
+        ([], "must hold"),
+        ({"results": {}}, "must hold"),
+        ({"results": {"1": {"output": None}}}, "Remove the entry of a failed call"),
+        ({"results": {"9": {"output": "4"}}}, "not in the data, such as '9'"),
+    )
+    def test_a_bad_file_is_refused(self, document, message):
+        with self.assertRaisesRegex(UsageError, message):
+            self.score(document)
