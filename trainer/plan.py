@@ -7,8 +7,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from t2rl import files, registry, usr_dir
 from t2rl.agent import Agent
 from t2rl.context import Context, DataSource, build_groups
@@ -18,6 +16,7 @@ from t2rl.hparams.bag import cast
 from t2rl.hparams.groups import Field
 from t2rl.hparams.overrides import with_items_replaced
 from t2rl.problem import Problem
+from t2rl.trainer.devices import choose_device
 from t2rl.trainer.request import PathLike, Request
 from t2rl.trainer.run_hparams import RunHParams
 
@@ -252,22 +251,3 @@ def _merge(
             else:
                 values[name] = value
     return values, unread
-
-
-def choose_device(wanted: str) -> str:
-    """Returns the torch device for `auto`, `cpu`, `cuda` or `cuda:N`."""
-    wanted = wanted.strip().lower()
-    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", wanted)
-    if not match:
-        raise UsageError(f"--device={wanted} must be auto, cpu, cuda or cuda:N.")
-    if wanted == "cpu":
-        return wanted
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if wanted == "auto":
-        return "cuda" if count else "cpu"
-    if int(match[1] or 0) >= count:
-        raise UsageError(
-            f"--device={wanted} is not available: torch {torch.__version__} sees {count} CUDA "
-            "devices. Use --device=auto, or install a CUDA build of torch on a machine with a GPU."
-        )
-    return wanted

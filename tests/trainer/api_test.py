@@ -105,6 +105,7 @@ class EvalCommandTest(ToyTestCase):
         ("--output_dir=run --checkpoint_path=bset", "Cannot read bset"),
         ("--output_dir=run --checkpoint_path=run/run.json", "is damaged"),
         ("--output_dir=run --report_dir=run", "would overwrite"),
+        ("--output_dir=run --video=missing/a.gif", "a folder that exists"),
         ("--output_dir=run --predictions=answers.json", "no predictions format"),
     )
     def test_a_mistake_is_explained(self, flags, message):

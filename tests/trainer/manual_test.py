@@ -29,6 +29,6 @@ class ManualTest(ToyTestCase):
         self.assertEqual(self.resolved("--config=example.yaml")["hparams"]["learning_rate"], 3e-4)
 
     def test_every_flag_and_shared_hparam_is_described(self):
-        flags = re.findall(r"^  (--\w+)", self.trainer("--help"), re.MULTILINE)
+        flags = re.findall(r"^  (--\w+)", self.trainer("-h") + self.evaluator("-h"), re.MULTILINE)
         names = {*flags, *declared_fields([RunHParams, OptimizerHParams])} - {"--help"}
         self.assertEmpty([name for name in names if f"`{name}" not in page("trainer.md")])
