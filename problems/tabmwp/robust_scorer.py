@@ -28,10 +28,10 @@ _ANSWER_MARKER = re.compile(
 _CONCLUSION = re.compile(r"the (?:final |correct )?answer is \S", re.IGNORECASE)
 _MOST_MARKERS = 10
 _DOUBT_BEFORE = re.compile(r"(?:\bnot |n't |\d,? or |\d:)$")
-_DOUBT_AFTER = re.compile(r",? or -?\$?\d|:\d\d")
 _REWRITES = (
     (r"\\n(?!eq\b)|\r\n?", "\n"),
     ("\N{MINUS SIGN}|\N{EN DASH}(?=[$\\d])", "-"),
+    (r"[^\S\n]", " "),
     (r"\{,\}", ","),
     (r"\\(?:text|textbf|mathbf|mathrm)\{([^{}]*)\}", r"\1"),
     (r"(?<=\d)(?=\\[dt]?frac)", " "),
@@ -122,7 +122,10 @@ def _number(passage: str, is_stated: bool, unit: str) -> re.Match[str] | None:
 def _as_prediction(number: re.Match[str]) -> tuple[str, str]:
     """A number that is denied, hedged or part of a time of day is no answer."""
     before, after = number.string[: number.start()], number.string[number.end() :]
-    if _DOUBT_BEFORE.search(before[-20:]) or _DOUBT_AFTER.match(after):
+    other = (joint := re.match(",? or ", after)) and _NUMBER.match(after, joint.end())
+    # `1/2, or 0.5` and `1/2, or 50%` say one thing twice.
+    is_hedged = other and _canonical(other) != _canonical(number) and "%" not in after
+    if is_hedged or _DOUBT_BEFORE.search(before[-20:]) or re.match(r":\d\d", after):
         return number.string.strip(), ""
     return number[0], _canonical(number)
 
