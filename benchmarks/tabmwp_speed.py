@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 import transformers
-from absl import app, flags
+from absl import app, flags, logging
 
 from benchmarks.reporting import report
 from t2rl.models.text_encoder import TextEncoderHParams
@@ -112,6 +112,9 @@ def plain(plan: Plan, problem: Any, count: int) -> float:
 
 
 def main(_: Sequence[str]) -> None:
+    # absl would print each of the model hub's requests.
+    logging.set_verbosity(logging.WARNING)
+    transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as empty_cache:
         alike = {"reward": "correctness", "reward_baseline": "none", "samples_per_question": 1}

@@ -38,6 +38,14 @@ Shots = Sequence[Sequence[Record]]
 _QUESTIONS_A_CHUNK = 50
 
 
+def _require_a_reply(replies: Sequence[str | None]) -> None:
+    if replies and replies.count(None) == len(replies):
+        raise solvers.SolverError(
+            f"The solver's last {len(replies)} replies were all empty. Raise max_tokens if the "
+            "model reasons first, or check the server."
+        )
+
+
 class TabmwpProblem(ShotSelectionProblem):
     """Picks shots for a solver. Subclass one of these, and override `make_solver`, to use yours."""
 
@@ -112,10 +120,12 @@ class TabmwpProblem(ShotSelectionProblem):
         queries = list(map(self._query, questions, shots))
         if self._hparams.reward != "correctness" and self.solver.solver.gives_likelihood:
             return np.array(self.solver.log_likelihoods(queries))
+        replies = self.solver.replies(queries)
+        _require_a_reply(replies)
         return np.array(
             [
                 math.nan if reply is None else 2.0 * self.score(reply, question).true_false - 1.0
-                for question, reply in zip(questions, self._replies(queries), strict=True)
+                for question, reply in zip(questions, replies, strict=True)
             ]
         )
 
@@ -126,18 +136,13 @@ class TabmwpProblem(ShotSelectionProblem):
 
     def answer(self, questions: Sequence[Record], shots: Shots) -> list[Outcome | None]:
         """Has the solver answer each question with its shots. None stands for no reply."""
-        queries = list(map(self._query, questions, shots))
-        replies = self._replies(queries)
-        likelihoods: Sequence[float | None] = [None] * len(queries)
-        if self.solver.solver.gives_likelihood:
-            likelihoods = self.solver.log_likelihoods(queries)
+        answers = self.solver.answers(list(map(self._query, questions, shots)))
+        _require_a_reply([reply for reply, _ in answers])
         return [
             None
             if reply is None
-            else Outcome(question, own, reply, self.score(reply, question), value)
-            for question, own, reply, value in zip(
-                questions, shots, replies, likelihoods, strict=True
-            )
+            else Outcome(question, own, reply, self.score(reply, question), likelihood)
+            for question, own, (reply, likelihood) in zip(questions, shots, answers, strict=True)
         ]
 
     def evaluate(self, policy: "ShotPolicy") -> Evaluation:
@@ -207,15 +212,6 @@ class TabmwpProblem(ShotSelectionProblem):
             pid=question.get("pid", ""),
             shot_pids=tuple(shot.get("pid", "") for shot in shots),
         )
-
-    def _replies(self, queries: Sequence[solvers.Query]) -> list[str | None]:
-        replies = self.solver.replies(queries)
-        if replies.count(None) == len(replies):
-            raise solvers.SolverError(
-                f"The solver's last {len(replies)} replies were all empty. Raise max_tokens if the "
-                "model reasons first, or check the server."
-            )
-        return replies
 
     def _answer_all(
         self, questions: Sequence[Record], shots: Mapping[str, Shots]

@@ -143,7 +143,7 @@ class Query:
 class Solver(abc.ABC):
     """Answers queries.
 
-    Both methods yield results as they finish, in groups keyed by the query's
+    Its methods yield results as they finish, in groups keyed by the query's
     position, so that the cache can keep each group at once. A query that is left
     out has no answer, and is not scored.
 
@@ -162,6 +162,12 @@ class Solver(abc.ABC):
 
     def log_likelihoods(self, queries: Sequence[Query]) -> Iterator[Mapping[int, float]]:
         raise NotImplementedError
+
+    def answers(self, queries: Sequence[Query]) -> Iterator[Mapping[int, tuple[str, float]]]:
+        """Yields replies with likelihoods. Override it if one pass can give both."""
+        values = {i: value for group in self.log_likelihoods(queries) for i, value in group.items()}
+        for group in self.replies(queries):
+            yield {index: (reply, values[index]) for index, reply in group.items()}
 
     def identity(self) -> Mapping[str, Any] | None:
         """Returns all that decides a result besides the query, or None to skip the cache."""

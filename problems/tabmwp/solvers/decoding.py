@@ -5,7 +5,12 @@ from collections.abc import Sequence
 import torch
 
 from t2rl.problems.tabmwp.solvers.base import SolverHParams
-from t2rl.problems.tabmwp.solvers.language_models import CausalModel, Row, Seq2SeqModel
+from t2rl.problems.tabmwp.solvers.language_models import (
+    CausalModel,
+    DecodingState,
+    Row,
+    Seq2SeqModel,
+)
 
 
 def penalised(logits: torch.Tensor, counts: torch.Tensor, hparams: SolverHParams) -> torch.Tensor:
@@ -27,14 +32,18 @@ def sample_tokens(
 def decode(
     model: CausalModel | Seq2SeqModel,
     rows: Sequence[Row],
+    started: tuple[torch.Tensor, DecodingState],
     seeds: Sequence[int],
     hparams: SolverHParams,
 ) -> tuple[list[str], int]:
-    """Returns each row's reply, which outside a chat is one line, and the number of tokens."""
+    """Returns each row's reply, which outside a chat is one line, and the number of tokens.
+
+    `started` is what `model.start` returned for the rows.
+    """
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
     written: list[list[int]] = [[] for _ in rows]
     active = list(range(len(rows)))
-    logits, state = model.start(rows)
+    logits, state = started
     counts = torch.zeros_like(logits)
     while True:
         logits = penalised(logits, counts, hparams)

@@ -1,5 +1,6 @@
 """Batched forward passes of the two kinds of transformers model, behind the same methods."""
 
+import copy
 import dataclasses
 import functools
 import re
@@ -151,6 +152,16 @@ class CausalModel(_LanguageModel):
         logits, state = self._read(rows, [row.prompt for row in rows], 1)
         return logits[:, -1].float(), state
 
+    def log_likelihoods_after(
+        self, rows: Sequence[Row], logits: torch.Tensor, state: DecodingState
+    ) -> torch.Tensor:
+        """Does `log_likelihoods` from what `start` returned, and leaves that as it was."""
+        tokens, mask = _padded([row.reply for row in rows], "right", self._network.device)
+        branch = DecodingState(copy.deepcopy(state.cache), torch.cat([state.mask, mask], 1))
+        later = self._forward(branch, tokens, tokens.shape[1])
+        lengths = [len(row.reply) for row in rows]
+        return _target_sums(torch.cat([logits[:, None], later.float()], 1), rows, lengths)
+
     def step(self, state: DecodingState, tokens: torch.Tensor) -> torch.Tensor:
         state.mask = torch.nn.functional.pad(state.mask, (0, 1), value=1)
         return self._forward(state, tokens[:, None], 1)[:, -1].float()
@@ -214,11 +225,16 @@ class Seq2SeqModel(_LanguageModel):
         return min(self._hparams.max_tokens, self._context_length - 1)
 
     def log_likelihoods(self, rows: Sequence[Row]) -> torch.Tensor:
+        return self.log_likelihoods_after(rows, None, self._encoded(rows))
+
+    def log_likelihoods_after(
+        self, rows: Sequence[Row], logits: torch.Tensor | None, state: DecodingState
+    ) -> torch.Tensor:
         first = self._network.generation_config.decoder_start_token_id
         inputs, _ = _padded(
             [[first, *row.reply[:-1]] for row in rows], "right", self._network.device
         )
-        logits = self._forward(self._encoded(rows), inputs)
+        logits = self._forward(dataclasses.replace(state, cache=None), inputs)
         return _target_sums(logits, rows, [len(row.reply) for row in rows])
 
     def start(self, rows: Sequence[Row]) -> tuple[torch.Tensor, DecodingState]:

@@ -11,7 +11,12 @@ import torch
 from t2rl import pretrained
 from t2rl.problems.tabmwp.solvers import decoding
 from t2rl.problems.tabmwp.solvers.base import Query, Solver, SolverError, SolverHParams
-from t2rl.problems.tabmwp.solvers.language_models import CausalModel, Row, Seq2SeqModel
+from t2rl.problems.tabmwp.solvers.language_models import (
+    CausalModel,
+    DecodingState,
+    Row,
+    Seq2SeqModel,
+)
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -77,13 +82,9 @@ class LocalSolver(Solver):
     def replies(self, queries: Sequence[Query]) -> Iterator[Mapping[int, str]]:
         rows = [self._model.tokenize(query.prompt) for query in queries]
         for batch in self._batches(rows, _PADDING_FOR_REPLIES):
-            # Seeded by the prompt, so that a sampled reply does not depend on its batch.
-            seeds = [zlib.crc32(queries[index].prompt.encode()) for index in batch]
+            own = [rows[index] for index in batch]
             with torch.inference_mode():
-                replies, token_count = decoding.decode(
-                    self._model, [rows[index] for index in batch], seeds, self._hparams
-                )
-            self.usage["completion_tokens"] += token_count
+                replies = self._decode([queries[i] for i in batch], own, self._model.start(own))
             yield dict(zip(batch, replies, strict=True))
 
     def log_likelihoods(self, queries: Sequence[Query]) -> Iterator[Mapping[int, float]]:
@@ -91,12 +92,26 @@ class LocalSolver(Solver):
         for batch in self._batches(rows, _PADDING_FOR_LIKELIHOODS):
             with torch.inference_mode():
                 values = self._model.log_likelihoods([rows[index] for index in batch])
-            if not values.isfinite().all():
-                raise SolverError(
-                    f"{self._name} gave a likelihood that is not finite in {self._dtype}. "
-                    "Try solver_dtype=float32."
-                )
-            yield dict(zip(batch, values.tolist(), strict=True))
+            yield dict(zip(batch, self._checked(values), strict=True))
+
+    def answers(self, queries: Sequence[Query]) -> Iterator[Mapping[int, tuple[str, float]]]:
+        """Reads each prompt once, for both the reply and the likelihood."""
+        model = self._model
+        rows = [model.tokenize(query.prompt, query.lead, query.target) for query in queries]
+        for batch in self._batches(rows, _PADDING_FOR_REPLIES):
+            asked, own = [queries[index] for index in batch], [rows[index] for index in batch]
+            unscored = [model.tokenize(query.prompt) for query in asked]
+            with torch.inference_mode():
+                # They differ if a prompt was cut to fit, or its last token joins the reply's first.
+                if [row.prompt for row in own] == [row.prompt for row in unscored]:
+                    started = model.start(unscored)
+                    values = model.log_likelihoods_after(own, *started)
+                else:
+                    values = model.log_likelihoods(own)
+                    started = model.start(unscored)
+                replies = self._decode(asked, unscored, started)
+            del started
+            yield dict(zip(batch, zip(replies, self._checked(values), strict=True), strict=True))
 
     def close(self) -> None:
         self.__dict__.pop("_model", None)
@@ -107,3 +122,23 @@ class LocalSolver(Solver):
             self.usage["calls"] += len(batch)
             self.usage["prompt_tokens"] += sum(len(rows[index].prompt) for index in batch)
             yield batch
+
+    def _decode(
+        self,
+        queries: Sequence[Query],
+        rows: Sequence[Row],
+        started: tuple[torch.Tensor, DecodingState],
+    ) -> list[str]:
+        # Seeded by the prompt, so that a sampled reply does not depend on its batch.
+        seeds = [zlib.crc32(query.prompt.encode()) for query in queries]
+        replies, token_count = decoding.decode(self._model, rows, started, seeds, self._hparams)
+        self.usage["completion_tokens"] += token_count
+        return replies
+
+    def _checked(self, likelihoods: torch.Tensor) -> list[float]:
+        if not likelihoods.isfinite().all():
+            raise SolverError(
+                f"{self._name} gave a likelihood that is not finite in {self._dtype}. "
+                "Try solver_dtype=float32."
+            )
+        return likelihoods.tolist()

@@ -69,6 +69,15 @@ class CachedSolver:
         subjects = [["likelihood", query.prompt, query.lead, query.target] for query in queries]
         return self._results(self.solver.log_likelihoods, queries, subjects)
 
+    def answers(self, queries: Sequence[Query]) -> list[tuple[str | None, float | None]]:
+        """Returns each query's reply and, if the solver gives one, its likelihood."""
+        if not self.solver.gives_likelihood:
+            return [(reply, None) for reply in self.replies(queries)]
+        # One entry, so that a kill cannot leave half of a pair to be computed another way.
+        subjects = [["answer", query.prompt, query.lead, query.target] for query in queries]
+        pairs = self._results(self.solver.answers, queries, subjects)
+        return [(pair[0], pair[1]) if pair else (None, None) for pair in pairs]
+
     def _results(
         self,
         ask: Callable[[Sequence[Query]], Iterator[Mapping[int, Any]]],

@@ -78,11 +78,11 @@ class LocalSolverTest(support.TestCase):
         expected = [plain.reply(query) for query in queries]
         self.assertGreater(len(set(expected)), 1)
         self.assertEqual(in_order(solver.replies(queries)), expected)
-        self.assertSequenceAlmostEqual(
-            in_order(solver.log_likelihoods(queries)),
-            [plain.log_likelihood(query) for query in queries],
-            delta=2e-3,
-        )
+        replies, in_one_pass = zip(*in_order(solver.answers(queries)), strict=True)
+        self.assertEqual(list(replies), expected)
+        likelihoods = [plain.log_likelihood(query) for query in queries]
+        for values in (in_order(solver.log_likelihoods(queries)), in_one_pass):
+            self.assertSequenceAlmostEqual(values, likelihoods, delta=2e-3)
 
     @parameterized.named_parameters(
         ("rotary", "llama", {}),
@@ -127,6 +127,9 @@ class LocalSolverTest(support.TestCase):
         # Two shots and the question, then the question alone.
         self.assertLen(lengths, 4)
         self.assertEqual(lengths[3], lengths[2])
+        # A reply with its likelihood reads the question once, and then a token at a time.
+        list(solver.answers(QUERIES[:1]))
+        self.assertBetween(sum(lengths[4:]), lengths[3], lengths[3] + MAX_TOKENS + 1)
 
     def test_a_prompt_beyond_the_context_loses_its_start(self):
         solver = make(fixtures.tiny_solver("gpt2", n_positions=48))
@@ -134,6 +137,7 @@ class LocalSolverTest(support.TestCase):
         for ask in (solver.replies, solver.log_likelihoods):
             first, second = in_order(ask([QUERIES[0], longer]))
             self.assertAlmostEqual(first, second, places=4)
+            self.assertIn(in_order(ask([longer]))[0], in_order(solver.answers([longer]))[0])
 
     def test_a_sampled_reply_does_not_depend_on_its_batch(self):
         name = fixtures.tiny_solver("llama")

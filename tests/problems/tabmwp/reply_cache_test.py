@@ -75,6 +75,14 @@ class ReplyCacheTest(support.TestCase):
             values = solver.log_likelihoods([Query(prompt="a", target=target)])
             self.assertEqual(values, [-len(target) / 3])
 
+    def test_a_reply_with_its_likelihood_is_asked_once(self):
+        solver = Echo()
+        solver.gives_likelihood = True
+        for _ in range(2):
+            answers = CachedSolver(solver, self.cache).answers([Query(prompt="a", target="xyz")])
+            self.assertEqual(answers, [("m:a", -1.0)])
+        self.assertEqual(solver.asked, ["a"])
+
     def test_replies_before_a_failure_are_kept(self):
         solver = Echo()
         with self.assertRaises(SolverError):
