@@ -44,14 +44,17 @@ class Channels:
         self.heard = np.zeros((num_channels, num_learners, memory_rounds), np.int8)
         self.reset(seed)
 
-    def reset(self, seed: int | None = None) -> None:
-        """Starts every channel afresh. Without a seed, the random streams go on."""
-        streams = self._channels["random_state"].copy()
-        if seed is not None:
-            streams = np.random.SeedSequence(seed).generate_state(len(streams), np.uint64)
-        for array in (self._channels, self._logs, self.stations, self.heard):
+    def reset(self, seed: int) -> None:
+        """Starts every channel afresh."""
+        for array in (self._channels, self._logs, self.stations):
             array[...] = 0
-        self._channels["random_state"] = streams
+        sequence = np.random.SeedSequence(seed)
+        self._channels["random_state"] = sequence.generate_state(len(self._channels), np.uint64)
+        self.restart_stations()
+
+    def restart_stations(self) -> None:
+        """Clears the stations' memories, backoff and queues. Clocks and counts go on."""
+        self.heard[...] = kernels.IDLE
         for channel, stations in zip(self._channels, self.stations, strict=True):
             kernels.start(self._rules, channel, stations)
 

@@ -45,7 +45,9 @@ class WifiEnv(BatchedEnv):
         )
 
     def reset(self, seed: int) -> Step:
-        return self._restart(seed)
+        self._episode_steps = 0
+        self.channels.reset(seed)
+        return self._next_decision()
 
     def step(self, actions: np.ndarray) -> Step:
         self.channels.play(actions == TRANSMIT)
@@ -53,7 +55,9 @@ class WifiEnv(BatchedEnv):
         self._episode_steps += 1
         step = self._next_decision()
         if self._episode_steps == self._hparams.episode_rounds:
-            step = self._restart(None)._replace(
+            self._episode_steps = 0
+            self.channels.restart_stations()
+            step = self._next_decision()._replace(
                 truncated=np.ones(self.num_envs, bool),
                 final_observations=step.observations,
                 final_action_masks=step.action_masks,
@@ -67,11 +71,6 @@ class WifiEnv(BatchedEnv):
         self._episode_steps = state["episode_steps"]
         self.channels.load_state_dict(state["channels"])
         return True
-
-    def _restart(self, seed: int | None) -> Step:
-        self._episode_steps = 0
-        self.channels.reset(seed)
-        return self._next_decision()
 
     def _next_decision(self) -> Step:
         masks = None
@@ -88,4 +87,9 @@ class WifiEnv(BatchedEnv):
         heard = self.channels.heard
         if self._hparams.reward == "frma":
             return hearing.frma_reward(heard[..., -self._visible_rounds :])
-        return hearing.fair_share_reward(heard, self._turn_rounds, self._hparams.collision_penalty)
+        return hearing.fair_share_reward(
+            heard,
+            self._turn_rounds,
+            self._hparams.collision_penalty,
+            self._hparams.hindsight_weight,
+        )

@@ -49,12 +49,19 @@ def summary_state(heard: np.ndarray, turn_rounds: int) -> np.ndarray:
     return np.concatenate(parts, axis=-1)
 
 
-def fair_share_reward(heard: np.ndarray, turn_rounds: int, collision_penalty: float) -> np.ndarray:
-    """Pays 1 for a success when due, and charges 1 for any frame sent when not."""
+def fair_share_reward(
+    heard: np.ndarray, turn_rounds: int, collision_penalty: float, hindsight_weight: float = 0.0
+) -> np.ndarray:
+    """Pays 1 for a success when due, and charges 1 for any frame sent when not.
+
+    A due station that waits hears whether the round was free, and so what a frame would have
+    earned. `hindsight_weight` charges it that, which makes every round a lesson.
+    """
     outcome = heard[..., -1]
-    when_due = np.where(outcome == OWN_SUCCESS, 1.0, -collision_penalty)
-    earned = np.where(_is_due(heard[..., :-1], turn_rounds), when_due, -1.0)
-    return np.where(_transmitted(outcome), earned, 0.0).astype(np.float32)
+    sent = _transmitted(outcome)
+    worth = np.where((outcome == OWN_SUCCESS) | (outcome == IDLE), 1.0, -collision_penalty)
+    when_due = np.where(sent, worth, -hindsight_weight * worth)
+    return np.where(_is_due(heard[..., :-1], turn_rounds), when_due, -1.0 * sent).astype(np.float32)
 
 
 def frma_reward(heard: np.ndarray) -> np.ndarray:

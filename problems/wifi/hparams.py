@@ -123,6 +123,11 @@ class StationHParams(HParamGroup):
     collision_penalty: float = hparam(
         0.25, "What fair_share charges a due station for a failed frame.", at_least=0
     )
+    hindsight_weight: float = hparam(
+        0.0,
+        "fair_share charges a due station that waits this share of what it passed up.",
+        at_least=0,
+    )
     episode_rounds: int | None = hparam(
         None, "A training channel starts afresh after this many decisions. None: never.", at_least=1
     )

@@ -163,8 +163,9 @@ def _hear(stations: Any, heard: np.ndarray, holder: int, rounds: int) -> None:
 
 @numba.njit(cache=True)
 def start(rules: Rules, channel: Any, stations: Any) -> None:
-    """Makes the first draws of one zeroed channel."""
+    """Makes the first draws of one channel's stations."""
     for index, station in enumerate(stations):
+        station.stage, station.arrival = 0, channel.clock
         if index >= rules.num_learners:
             _draw_backoff(rules, channel, station)
         if rules.arrival_gap:

@@ -1,0 +1,115 @@
+"""The shared DQN, with what stations add: soft choices, and sharing their networks."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import torch
+
+from t2rl import registry
+from t2rl.agents.acting_policy import ActingHParams, on
+from t2rl.agents.distributions import Masks
+from t2rl.agents.dqn import DQN
+from t2rl.agents.q_policy import QPolicy
+from t2rl.errors import IncompatibleError, UsageError
+from t2rl.evaluation import Metrics
+from t2rl.hparams import HParamGroup, hparam
+from t2rl.problems.wifi import metrics, sharing
+from t2rl.problems.wifi.env import WifiEnv
+from t2rl.problems.wifi.problem import LearningProblem
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FederatedHParams(HParamGroup):
+    """How stations choose and share. Steps are counted over all channels."""
+
+    sharing: str = hparam(
+        "averaging",
+        "averaging: all take the mean network. hand_over: the leader's passes to another.",
+        choices=("averaging", "hand_over", "none"),
+    )
+    sharing_interval: int = hparam(100, "Steps between sharings.", at_least=1)
+    sharing_starts: int = hparam(0, "Sharing begins after this many steps.", at_least=0)
+    identical_start: bool = hparam(False, "All stations begin with the same weights.")
+    temperature: float = hparam(
+        0.0, "Actions are drawn from softmax(Q / temperature). 0 takes the best.", at_least=0
+    )
+
+
+class StationPolicy(QPolicy):
+    """Draws softly, so that equal stations which heard the same can still act apart."""
+
+    def __init__(self, problem: LearningProblem, model: Any) -> None:
+        super().__init__(problem, model)
+        hparams = problem.context.read(FederatedHParams)
+        self._temperature = hparams.temperature
+        if hparams.identical_start and self.copies > 1:
+            sharing.reassign(self.network.parameters(), [0] * self.copies)
+
+    def explore(
+        self,
+        outputs: torch.Tensor,
+        masks: Masks,
+        generator: np.random.Generator,
+        epsilon: float | None = None,
+    ) -> torch.Tensor:
+        if self._temperature:
+            # The largest after Gumbel noise is a draw from the softmax.
+            noise = generator.gumbel(scale=self._temperature, size=outputs.shape)
+            outputs = outputs + on(outputs.device, noise.astype(np.float32))
+        return super().explore(outputs, masks, generator, epsilon)
+
+
+@registry.register_agent("federated_dqn")
+class FederatedDQN(DQN):
+    """Online and target networks are shared; replay and optimiser moments stay with a station."""
+
+    hparam_groups = (*DQN.hparam_groups, FederatedHParams)  # type: ignore[assignment]
+    policy_class = StationPolicy
+    step_unit = "rounds"
+
+    env: WifiEnv
+
+    @classmethod
+    def check_fit(cls, problem: Any, model: Any) -> None:
+        if not isinstance(problem, LearningProblem):
+            raise IncompatibleError(f"federated_dqn trains wifi_rl problems, not {problem.name}.")
+        kind = problem.context.read(FederatedHParams).sharing
+        if problem.context.read(ActingHParams).share_parameters and kind != "none":
+            raise UsageError(
+                f"sharing={kind} needs a network for each station. Set share_parameters=false, "
+                "or sharing=none."
+            )
+        super().check_fit(problem, model)
+
+    def __init__(self, problem: LearningProblem, policy: StationPolicy, train_steps: int) -> None:
+        super().__init__(problem, policy, train_steps)
+        self._federation = self.context.read(FederatedHParams)
+        self._hand_over = sharing.HandOver()
+
+    def advance(self) -> Metrics:
+        channels = self.env.channels
+        before = channels.tally()
+        learning = dict(super().advance())
+        # An episode is only a time limit here, so its return and length say little.
+        del learning["return"], learning["episode_length"]
+        return {**metrics.summarise(channels.tally().since(before), channels.hparams), **learning}
+
+    def after_step(self) -> None:
+        hparams = self._federation
+        passed_interval = self.step % hparams.sharing_interval < self.env.num_envs
+        if not passed_interval or self.step <= hparams.sharing_starts or self.policy.copies == 1:
+            return
+        parameters = [*self.policy.network.parameters(), *self.target.parameters()]
+        if hparams.sharing == "averaging":
+            sharing.average(parameters)
+        elif hparams.sharing == "hand_over":
+            successes = self.env.channels.tally().successes.sum(0)[: self.env.num_agents]
+            sharing.reassign(parameters, self._hand_over.sources(successes, self.generator))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "hand_over": dataclasses.asdict(self._hand_over)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._hand_over = sharing.HandOver(**state["hand_over"])
