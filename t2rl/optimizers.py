@@ -106,13 +106,13 @@ def sgd(learning_rate: float, hparams: OptimizerHParams) -> OptimizerFactory:
 
 
 def _clip(gradients: list[torch.Tensor], max_norm: float, copies: int) -> None:
+    """Does what `clip_grad_norm_` does, for each copy apart."""
     if copies == 1:
-        # clip_grad_norm_ does this, but sorts the tensors first, which doubles the time.
-        norm = torch.stack(torch._foreach_norm(gradients)).norm()
-        torch._foreach_div_(gradients, (norm / max_norm).clamp(min=1.0))
+        norm = torch.linalg.vector_norm(torch._utils._flatten_dense_tensors(gradients))
+        torch._foreach_div_(gradients, norm.div_(max_norm).clamp_(min=1.0))
         return
     norms = torch.cat([each.reshape(copies, -1) for each in gradients], 1).norm(dim=1)
-    excess = (norms / max_norm).clamp(min=1.0)
+    excess = norms.div_(max_norm).clamp_(min=1.0)
     for each in gradients:
         each /= excess.reshape(copies, *[1] * (each.dim() - 1))
 
@@ -128,6 +128,8 @@ class Optimization:
         self._train_steps = train_steps
         factory = registry.optimizer(hparams.optimizer)(hparams.learning_rate, hparams)
         self._optimizer: torch.optim.Optimizer = factory(self._parameters)
+        self._adam_state: list[list[torch.Tensor]] = []
+        self._ones = [torch.ones((), device=each.device) for each in self._parameters]
 
     def schedule(self, first_step: int, last_step: int, *, scale: float = 1.0) -> float:
         """Sets and returns the learning rate for the data of these steps."""
@@ -148,10 +150,47 @@ class Optimization:
         if self._hparams.max_grad_norm is not None:
             gradients = [each.grad for each in self._parameters if each.grad is not None]
             _clip(gradients, self._hparams.max_grad_norm, copies)
-        self._optimizer.step()
+        self._step()
 
     def state_dict(self) -> dict[str, Any]:
         return self._optimizer.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimizer.load_state_dict(state)
+        self._adam_state = []
+
+    def _step(self) -> None:
+        """Calls fused Adam's kernel directly, once `step` has made its state.
+
+        For a small network, `step` spends most of its time on gathering the kernel's arguments.
+        """
+        optimizer, group = self._optimizer, self._optimizer.param_groups[0]
+        gradients: list[Any] = [each.grad for each in self._parameters]
+        if not self._adam_state or any(each is None for each in gradients):
+            optimizer.step()
+            is_adam = type(optimizer) is torch.optim.Adam and len(optimizer.param_groups) == 1
+            options = ("amsgrad", "maximize", "decoupled_weight_decay")
+            is_plain = is_adam and group["fused"] and not any(group[name] for name in options)
+            if is_plain and len(optimizer.state) == len(self._parameters):
+                states = [optimizer.state[each] for each in self._parameters]
+                names = ("exp_avg", "exp_avg_sq", "step")
+                self._adam_state = [[state[name] for state in states] for name in names]
+            return
+        means, squares, steps = self._adam_state
+        with torch.no_grad():
+            torch._foreach_add_(steps, self._ones)
+            torch._fused_adam_(
+                self._parameters,
+                gradients,
+                means,
+                squares,
+                [],
+                steps,
+                lr=group["lr"],
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                weight_decay=group["weight_decay"],
+                eps=group["eps"],
+                amsgrad=False,
+                maximize=False,
+            )

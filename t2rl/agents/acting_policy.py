@@ -39,6 +39,7 @@ class ActingPolicy(Policy, abc.ABC):
     """Acts for A agents. A policy without a memory has `memory_size` 0.
 
     Attributes:
+        model: The registered class or function that makes its torsos.
         copies: The number of separate networks: 1, or A.
         inputs: Prepares observations for the networks.
         distribution: Reads the networks' outputs as actions.
@@ -59,7 +60,7 @@ class ActingPolicy(Policy, abc.ABC):
             normalize=hparams.normalize_observations,
             raw_pictures=getattr(model, "takes_raw_pictures", False),
         )
-        self._problem, self._model = problem, (model,)
+        self.model, self._problem = model, problem
         self._episode_memory: torch.Tensor | None = None
 
     @property
@@ -67,7 +68,7 @@ class ActingPolicy(Policy, abc.ABC):
         return next(self.parameters()).device
 
     def new_torso(self) -> Any:
-        return build_model(self._model[0], self._problem, self.inputs.space)
+        return build_model(self.model, self._problem, self.inputs.space)
 
     @abc.abstractmethod
     def forward(

@@ -15,6 +15,8 @@ from t2rl.errors import IncompatibleError
 
 Masks = torch.Tensor | None
 
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
 
 class Distribution(torch.nn.Module, abc.ABC):
     """Outputs are [..., agents, num_outputs]."""
@@ -31,10 +33,12 @@ class Distribution(torch.nn.Module, abc.ABC):
         """Draws with NumPy's noise, which is cheap for small batches and alike on every device."""
 
     @abc.abstractmethod
-    def log_probs_and_entropy(
-        self, outputs: torch.Tensor, masks: Masks, actions: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Returns [..., agents] log-probabilities, and the mean entropy."""
+    def log_probs(self, outputs: torch.Tensor, masks: Masks, actions: torch.Tensor) -> torch.Tensor:
+        """Returns [..., agents]."""
+
+    @abc.abstractmethod
+    def entropy(self, outputs: torch.Tensor, masks: Masks) -> torch.Tensor:
+        """Returns the mean over the batch and the agents."""
 
     @abc.abstractmethod
     def to_env(self, actions: torch.Tensor) -> torch.Tensor: ...
@@ -56,13 +60,12 @@ class Categorical(Distribution):
         noise = torch.from_numpy(generator.gumbel(size=outputs.shape).astype(np.float32))
         return self.likeliest(outputs + noise.to(outputs.device), masks)
 
-    def log_probs_and_entropy(
-        self, outputs: torch.Tensor, masks: Masks, actions: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        # With actions first, the softmax is vectorised over the batch: several times faster.
-        log_probs = masked(outputs, masks).movedim(-1, 0).log_softmax(0)
-        entropy = (log_probs.exp() * log_probs).sum() / -actions.numel()
-        return log_probs.gather(0, actions[None]).squeeze(0), entropy
+    def log_probs(self, outputs: torch.Tensor, masks: Masks, actions: torch.Tensor) -> torch.Tensor:
+        return _log_softmax(outputs, masks).gather(0, actions[None]).squeeze(0)
+
+    def entropy(self, outputs: torch.Tensor, masks: Masks) -> torch.Tensor:
+        log_probs = _log_softmax(outputs, masks)
+        return (log_probs.exp() * log_probs).mean() * -self.num_outputs
 
     def to_env(self, actions: torch.Tensor) -> torch.Tensor:
         return actions + self._start if self._start else actions
@@ -91,12 +94,13 @@ class Categoricals(Distribution):
         choices = outputs.unflatten(-1, self._allowed.shape)
         return self._each.sample(choices, self._allowed, generator)
 
-    def log_probs_and_entropy(
-        self, outputs: torch.Tensor, masks: Masks, actions: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def log_probs(self, outputs: torch.Tensor, masks: Masks, actions: torch.Tensor) -> torch.Tensor:
         choices = outputs.unflatten(-1, self._allowed.shape)
-        log_probs, entropy = self._each.log_probs_and_entropy(choices, self._allowed, actions)
-        return log_probs.sum(-1), entropy * len(self._allowed)
+        return self._each.log_probs(choices, self._allowed, actions).sum(-1)
+
+    def entropy(self, outputs: torch.Tensor, masks: Masks) -> torch.Tensor:
+        choices = outputs.unflatten(-1, self._allowed.shape)
+        return self._each.entropy(choices, self._allowed) * len(self._allowed)
 
     def to_env(self, actions: torch.Tensor) -> torch.Tensor:
         return actions.unflatten(-1, self._shape) + self._starts
@@ -134,16 +138,21 @@ class Gaussian(Distribution):
         noise = torch.from_numpy(generator.standard_normal(outputs.shape, dtype=np.float32))
         return torch.addcmul(outputs, self.log_std.exp(), noise.to(outputs.device))
 
-    def log_probs_and_entropy(
-        self, outputs: torch.Tensor, masks: Masks, actions: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        distances = ((actions - outputs) / self.log_std.exp()).square().sum(-1)
-        log_scales = self.log_std.sum(-1) + self.num_outputs * math.log(2 * math.pi) / 2
-        return -0.5 * distances - log_scales, log_scales.mean() + self.num_outputs / 2
+    def log_probs(self, outputs: torch.Tensor, masks: Masks, actions: torch.Tensor) -> torch.Tensor:
+        distances = ((actions - outputs) / self.log_std.exp()).square()
+        return -(self.log_std + _LOG_ROOT_TWO_PI).add(distances, alpha=0.5).sum(-1)
+
+    def entropy(self, outputs: torch.Tensor, masks: Masks) -> torch.Tensor:
+        return (self.log_std.mean() + _LOG_ROOT_TWO_PI + 0.5) * self.num_outputs
 
     def to_env(self, actions: torch.Tensor) -> torch.Tensor:
         scaled = (self._middle + self._reach * actions).clamp(self._low, self._high)
         return scaled.reshape((*actions.shape[:-1], *self._shape))
+
+
+def _log_softmax(outputs: torch.Tensor, masks: Masks) -> torch.Tensor:
+    """Returns [actions, ...]: with so few actions, vectorising over the batch is faster."""
+    return masked(outputs, masks).movedim(-1, 0).log_softmax(0)
 
 
 def distribution_for(space: gymnasium.Space, copies: int, log_std: float) -> Distribution:

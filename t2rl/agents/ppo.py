@@ -1,7 +1,8 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import dataclasses
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from t2rl.errors import UsageError
 from t2rl.evaluation import Metrics
 from t2rl.hparams import HParamGroup, hparam
 from t2rl.optimizers import OptimizerHParams
+
+# A minibatch's policy loss, value loss and log-ratios.
+_Result = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,7 +83,7 @@ class PPO(EnvAgent):
         progress = first_step / self.train_steps
         sequences_left = -(-self.steps_left() // self._sequence_length)
         steps = min(hparams.rollout_steps, sequences_left * self._sequence_length)
-        observations, rollout = self._collect(steps)
+        rollout, observations, entropy = self._collect(steps)
 
         # A run's last rollout can be short, and must not undo the others with a noisy update.
         share = steps / hparams.rollout_steps
@@ -88,22 +92,16 @@ class PPO(EnvAgent):
             hparams.clip_range_schedule, hparams.clip_range, 0.0, progress
         )
         entropy_weight = hparams.entropy_weight_at(progress)
-        for _ in range(hparams.num_epochs):
-            results = [
-                self._descend(batch, clip_range, entropy_weight)
-                for batch in self._minibatches(rollout)
-            ]
-            if hparams.max_kl is not None and _divergence(results) > hparams.max_kl:
+        for batches in self._epochs(rollout):
+            results = [self._descend(batch, clip_range, entropy_weight) for batch in batches]
+            if hparams.max_kl is not None and _summary(results)["kl"] > hparams.max_kl:
                 break
         # Only now, so that the update saw the inputs that the actions were chosen from.
         self.policy.inputs.observe(observations)
-
-        names = ("entropy", "policy_loss", "value_loss")
-        means = torch.stack([torch.stack(each[:-1]) for each in results]).mean(0).tolist()
         return {
             **self.episode_metrics(),
-            **dict(zip(names, means, strict=True)),
-            "kl": _divergence(results),
+            "entropy": entropy.item(),
+            **_summary(results),
             "learning_rate": learning_rate,
         }
 
@@ -120,8 +118,8 @@ class PPO(EnvAgent):
         self._scaler.returns.zero_()
 
     @torch.no_grad()
-    def _collect(self, steps: int) -> tuple[torch.Tensor, Rollout]:
-        """Plays, and returns the raw observations and what there is to learn from."""
+    def _collect(self, steps: int) -> tuple[Rollout, torch.Tensor, torch.Tensor]:
+        """Plays. Returns what there is to learn from, the raw observations and the entropy."""
         policy, device = self.policy, self.device
         seen, estimates, outcomes, final_values = [], [], [], {}
         for time in range(steps):
@@ -169,11 +167,19 @@ class PPO(EnvAgent):
             discount=self.acting.discount,
             gae_lambda=self.hparams.gae_lambda,
         )
-        log_probs, _ = policy.distribution.log_probs_and_entropy(outputs, action_masks, actions)
         rollout = Rollout(
-            inputs, starts, action_masks, actions, log_probs, values, advantages, memories
+            inputs=inputs,
+            starts=starts,
+            action_masks=action_masks,
+            actions=actions,
+            log_probs=policy.distribution.log_probs(outputs, action_masks, actions),
+            values=values,
+            advantages=advantages,
+            returns=values + advantages,
+            memory=memories,
         )
-        return observations, rollout.in_sequences(self._sequence_length)
+        entropy = policy.distribution.entropy(outputs, action_masks)
+        return rollout.in_sequences(self._sequence_length), observations, entropy
 
     def _values(self, observations: np.ndarray, rows: np.ndarray) -> torch.Tensor:
         """Values observations that go on from the current memory of some environments."""
@@ -181,48 +187,50 @@ class PPO(EnvAgent):
         starts = torch.zeros(len(rows), dtype=torch.bool, device=self.device)
         return self.policy.outputs_and_values(inputs, self._memory[rows], starts)[1]
 
-    def _minibatches(self, rollout: Rollout) -> Iterator[Rollout]:
-        count = len(rollout.memory)
+    def _epochs(self, rollout: Rollout) -> Iterator[Iterable[Rollout]]:
+        """Yields the minibatches of each pass."""
+        hparams, count = self.hparams, len(rollout.memory)
         # Of equal sizes, since a small remainder would get as large a step as the others.
-        parts = min(count, -(-count * self._sequence_length // self.hparams.batch_size))
+        parts = min(count, -(-count * self._sequence_length // hparams.batch_size))
         if parts == 1:
-            yield rollout.minibatch(None)
+            yield from itertools.repeat([self._minibatch(rollout, None)], hparams.num_epochs)
             return
-        for indices in on(self.device, self.generator.permutation(count)).tensor_split(parts):
-            yield rollout.minibatch(indices)
+        for _ in range(hparams.num_epochs):
+            order = on(self.device, self.generator.permutation(count))
+            yield (self._minibatch(rollout, indices) for indices in order.tensor_split(parts))
 
-    def _descend(
-        self, batch: Rollout, clip_range: float, entropy_weight: float
-    ) -> list[torch.Tensor]:
-        """Takes one gradient step. Returns the entropy, the two losses and the log-ratios."""
-        hparams, policy = self.hparams, self.policy
-        advantages = batch.advantages
-        if hparams.normalize_advantages and len(advantages) > 1:
-            spread, mean = torch.std_mean(advantages, 0 if policy.copies > 1 else None)
-            advantages = (advantages - mean) / (spread + 1e-8)
+    def _minibatch(self, rollout: Rollout, indices: torch.Tensor | None) -> Rollout:
+        batch = rollout.minibatch(indices)
+        if not self.hparams.normalize_advantages or len(batch.advantages) == 1:
+            return batch
+        spread, mean = torch.std_mean(batch.advantages, 0 if self.policy.copies > 1 else None)
+        return batch._replace(advantages=(batch.advantages - mean) / (spread + 1e-8))
+
+    def _descend(self, batch: Rollout, clip_range: float, entropy_weight: float) -> _Result:
+        hparams, policy, masks = self.hparams, self.policy, batch.action_masks
         outputs, values, _ = policy.outputs_and_values(batch.inputs, batch.memory, batch.starts)
-        log_probs, entropy = policy.distribution.log_probs_and_entropy(
-            outputs, batch.action_masks, batch.actions
+        log_ratios = policy.distribution.log_probs(outputs, masks, batch.actions) - batch.log_probs
+        policy_loss = rl_math.clipped_policy_loss(
+            log_ratios, batch.advantages, clip_range=clip_range
         )
-        log_ratios = log_probs - batch.log_probs
-        policy_loss = -rl_math.clipped_objective(
-            log_ratios, advantages, clip_range=clip_range
-        ).mean()
         value_loss = rl_math.value_loss(
-            values,
-            batch.values,
-            batch.values + batch.advantages,
-            clip_range=hparams.value_clip_range,
+            values, batch.values, batch.returns, clip_range=hparams.value_clip_range
         )
         loss = policy_loss.add(value_loss, alpha=hparams.value_weight)
         if entropy_weight:
-            loss = loss.sub(entropy, alpha=entropy_weight)
+            loss = loss.sub(policy.distribution.entropy(outputs, masks), alpha=entropy_weight)
         self.optimization.descend(loss, copies=policy.copies)
-        return [each.detach() for each in (entropy, policy_loss, value_loss, log_ratios)]
+        return policy_loss, value_loss, log_ratios
 
 
-def _divergence(results: list[list[torch.Tensor]]) -> float:
-    return rl_math.approximate_kl(torch.cat([each[-1] for each in results])).item()
+@torch.no_grad()
+def _summary(results: list[_Result]) -> dict[str, float]:
+    policy_losses, value_losses, log_ratios = zip(*results, strict=True)
+    return {
+        "policy_loss": torch.stack(policy_losses).mean().item(),
+        "value_loss": torch.stack(value_losses).mean().item(),
+        "kl": rl_math.approximate_kl(torch.cat(log_ratios)).item(),
+    }
 
 
 def _stacked_masks(masks: tuple[np.ndarray | None, ...]) -> np.ndarray | None:

@@ -27,17 +27,15 @@ def generalized_advantages(
     return torch.stack(advantages[:0:-1])
 
 
-def clipped_objective(
+def clipped_policy_loss(
     log_ratios: torch.Tensor, advantages: torch.Tensor, *, clip_range: float
 ) -> torch.Tensor:
-    """Returns min(r A, clip(r) A) for each sample, which PPO maximises.
+    """Returns the mean of -min(r A, clip(r) A), where r is the new probability over the old.
 
-    Only the bound on the advantage's side can apply, so one clamp of r does it.
+    Only the bound on the advantage's side can apply, and there r A is (1 ± clip_range) A.
     """
-    rises = advantages >= 0
-    lowest = torch.where(rises, 0.0, 1.0 - clip_range)
-    highest = torch.where(rises, 1.0 + clip_range, torch.inf)
-    return log_ratios.exp().clamp(lowest, highest) * advantages
+    ceiling = advantages.add(advantages.abs(), alpha=clip_range)
+    return -(log_ratios.exp() * advantages).clamp(max=ceiling).mean()
 
 
 def value_loss(

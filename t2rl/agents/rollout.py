@@ -20,6 +20,7 @@ class Rollout(NamedTuple):
     log_probs: torch.Tensor
     values: torch.Tensor
     advantages: torch.Tensor
+    returns: torch.Tensor
     memory: torch.Tensor
 
     def in_sequences(self, length: int) -> "Rollout":

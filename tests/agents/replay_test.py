@@ -1,0 +1,110 @@
+import types
+
+import numpy as np
+from absl.testing import parameterized
+from gymnasium import spaces
+
+from t2rl.agents.replay import Replay
+from t2rl.envs.batched import Step, first_step
+from t2rl.errors import UsageError
+
+ENVS, AGENTS, DISCOUNT = 3, 2, 0.5
+
+
+class Game:
+    """Random endings. Each frame is a number of its own, and every step is written down."""
+
+    num_envs, num_agents, action_space = ENVS, AGENTS, spaces.Discrete(4)
+
+    def __init__(self, frame_stack, seed):
+        self.frame_stack, self.random, self.frames = frame_stack, np.random.default_rng(seed), 0
+        self.stacks = np.zeros((ENVS, AGENTS, frame_stack))
+        self.steps = {}
+        self.push(np.ones(ENVS, bool))
+
+    def push(self, rows):
+        fresh = self.frames + 1 + np.arange(ENVS * AGENTS).reshape(ENVS, AGENTS, 1)
+        self.frames += ENVS * AGENTS
+        self.stacks = np.where(
+            rows[:, None, None], np.concatenate([self.stacks[..., 1:], fresh], -1), self.stacks
+        )
+
+    def masks(self, stacks):
+        return np.arange(4) != stacks[..., -1:] % 4
+
+    def step(self, actions):
+        before, ending = self.stacks, self.random.integers(10, size=ENVS)
+        terminated, truncated, game_over = ending < 2, ending == 2, np.isin(ending, (1, 2))
+        rewards = self.random.integers(9, size=(ENVS, AGENTS)).astype(np.float32)
+        self.push(np.ones(ENVS, bool))
+        final = self.stacks
+        for env, agent in np.ndindex(ENVS, AGENTS):
+            at = env, agent
+            self.steps[tuple(before[at])] = types.SimpleNamespace(
+                agent=agent,
+                action=actions[at],
+                reward=rewards[at],
+                after=tuple(final[at]),
+                terminated=terminated[env],
+                truncated=truncated[env],
+            )
+        self.stacks = self.stacks * ~game_over[:, None, None]
+        self.push(game_over)
+        masks = self.masks(self.stacks), self.masks(final)
+        return Step(self.stacks, rewards, terminated, truncated, final, *masks, None, game_over)
+
+
+class ReplayTest(parameterized.TestCase):
+    @parameterized.product(frame_stack=(1, 4), n_step=(1, 3), steps=(15, 200))
+    def test_samples_are_what_happened(self, frame_stack, n_step, steps):
+        game, random = Game(frame_stack, steps + n_step), np.random.default_rng(0)
+        replay = Replay(game, first_step(game.stacks, game.masks(game.stacks)), 90, n_step)
+        for _ in range(steps):
+            actions = random.integers(4, size=(ENVS, AGENTS))
+            replay.add(actions, game.step(actions))
+
+        batch, distinct = replay.sample(1500, DISCOUNT, random), set()
+        for at in zip(*batch.weights.nonzero(), strict=True):
+            step = game.steps[tuple(batch.observations[at])]
+            distinct.add(tuple(batch.observations[at]))
+            self.assertEqual((at[1], batch.actions[at]), (step.agent, step.action))
+            total, factor = step.reward, DISCOUNT
+            for _ in range(n_step - 1):
+                if not (step.terminated or step.truncated):
+                    step = game.steps[step.after]
+                    total, factor = total + factor * step.reward, factor * DISCOUNT
+            self.assertEqual(batch.returns[at], total)
+            self.assertEqual(batch.discounts[at], 0 if step.terminated else factor)
+            if not step.terminated:
+                self.assertEqual(tuple(batch.next_observations[at]), step.after)
+                np.testing.assert_array_equal(
+                    batch.next_masks[at], game.masks(np.array(step.after))
+                )
+        self.assertGreater(len(distinct), 0.75 * AGENTS * min(90, ENVS * steps))
+
+    def test_no_sample_spans_a_restart(self):
+        env = types.SimpleNamespace(
+            num_envs=1, num_agents=1, frame_stack=1, action_space=spaces.Discrete(2)
+        )
+        replay, action = Replay(env, first_step(np.array([[1]])), 10, 2), np.array([[0]])
+        replay.add(action, first_step(np.array([[2]])))
+        replay.restart(first_step(np.array([[7]])))
+        for frame in (8, 9):
+            replay.add(action, first_step(np.array([[frame]])))
+        batch = replay.sample(100, DISCOUNT, np.random.default_rng(0))
+        real = batch.weights > 0
+        pairs = zip(batch.observations[real], batch.next_observations[real], strict=True)
+        self.assertEqual(set(pairs), {(1, 2), (7, 9)})
+
+    def atari_replay(self, size):
+        env = types.SimpleNamespace(
+            num_envs=1, num_agents=1, frame_stack=4, action_space=spaces.Discrete(18)
+        )
+        return Replay(env, first_step(np.zeros((1, 1, 4, 84, 84), np.uint8)), size, 1)
+
+    def test_a_million_atari_frames_take_under_8_gigabytes(self):
+        self.assertBetween(self.atari_replay(10_000).nbytes * 100, 84 * 84 * 10**6, 7.2e9)
+
+    def test_a_replay_that_cannot_fit_is_refused(self):
+        with self.assertRaisesRegex(UsageError, r"needs 70,8\d\d.\d GB.*Set replay_size below"):
+            self.atari_replay(10**10)
