@@ -1,5 +1,6 @@
 """Where data sets live, and how missing files arrive."""
 
+import hashlib
 import http.client
 import os
 import pathlib
@@ -30,6 +31,11 @@ def family_dir(data_dir: pathlib.Path | None, family: str, pattern: str) -> path
         return data_dir / family
     is_itself = data_dir.name == family or any(data_dir.glob(pattern))
     return data_dir if is_itself else data_dir / family
+
+
+def blob_id(content: bytes) -> str:
+    """Returns the name that git gives to a file with this content."""
+    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
 
 
 def download(

@@ -3,13 +3,13 @@
 import collections
 import dataclasses
 import decimal
-import hashlib
 import math
 import pathlib
 from collections.abc import Mapping
 from typing import Any
 
 from t2rl import files
+from t2rl.downloads import blob_id
 from t2rl.errors import UsageError
 from t2rl.problems.tabmwp.prompts import Record
 
@@ -27,10 +27,6 @@ class Split:
     name: str
     records: Mapping[str, Record]
     blob_id: str
-
-
-def blob_id(content: bytes) -> str:
-    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
 
 
 def read_split(path: pathlib.Path) -> Split:
