@@ -9,6 +9,7 @@ _FAST = {
     "hidden_sizes": (64, 64),
     "share_torso": True,
     "observation": "compact",
+    "strict_shaping": True,
     "num_envs": 64,
     "rollout_steps": 50,
     "num_epochs": 2,

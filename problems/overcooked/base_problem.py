@@ -61,8 +61,9 @@ class OvercookedProblem(EnvProblem):
         return DataSource(label=str(path), fingerprint=fingerprint) if path else None
 
     def make_kitchen_env(self, num_envs: int, *, training: bool) -> KitchenEnv:
-        horizon = self.context.read(CookHParams).reward_shaping_horizon if training else None
-        return KitchenEnv(self.layout, num_envs, self.observation, horizon)
+        hparams = self.context.read(CookHParams)
+        horizon = hparams.reward_shaping_horizon if training else None
+        return KitchenEnv(self.layout, num_envs, self.observation, horizon, hparams.strict_shaping)
 
     def animation(self, policy: Any, title: str) -> Picture:
         content = videos.preview(self.frames(policy), self.frames_per_second)
@@ -72,7 +73,7 @@ class OvercookedProblem(EnvProblem):
         """Returns the policy as an actor file, if it is one that any seat can be given."""
         if not (isinstance(policy, ActorCritic) and policy.copies == 1):
             return {}
-        state, model = policy.state_dict(), policy._model[0]
+        state, model = policy.state_dict(), policy.model
         return {
             actor_files.RUN_ACTOR: actor_files.encode_actor(state, self.layout, model, self.context)
         }

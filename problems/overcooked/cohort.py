@@ -26,7 +26,7 @@ def choose_checkpoints(saved_at: np.ndarray, steps: np.ndarray, scores: np.ndarr
 
     Mid is nearest to where the curve first comes closest to half of the final score.
     """
-    halfway = saved_at[-1] / 2
+    halfway = (saved_at[0] + saved_at[-1]) / 2
     if len(scores):
         gaps = scores - scores[-_LAST_SCORES:].mean() / 2
         halfway = steps[abs(gaps).argmin()]

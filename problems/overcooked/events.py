@@ -11,6 +11,8 @@ _BITS = (
     *("cook", "delivery", "deliver_size_two_order", "deliver_size_three_order"),
     *("deliver_useless_order", "STAY", "MOVEMENT", "IDLE_MOVEMENT"),
     *("IDLE_INTERACT", "IDLE_INTERACT_X", "IDLE_INTERACT_EMPTY"),
+    # These two are ours, for strict shaping.
+    *("off_order", "at_its_best"),
 )
 
 
@@ -36,6 +38,8 @@ SERVED = _flag("delivery")
 SERVED_TWO = _flag("deliver_size_two_order")
 SERVED_THREE = _flag("deliver_size_three_order")
 SERVED_USELESS = _flag("deliver_useless_order")
+OFF_ORDER = _flag("off_order")
+AT_ITS_BEST = _flag("at_its_best")
 STAYED = _flag("STAY")
 MOVED = _flag("MOVEMENT")
 STUCK = _flag("IDLE_MOVEMENT")

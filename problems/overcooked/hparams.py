@@ -28,6 +28,7 @@ class CookHParams(HParamGroup):
     reward_shaping_horizon: int | None = hparam(
         0, "Steps in which shaping fades out; 0 keeps it, and none gives none.", at_least=0
     )
+    strict_shaping: bool = hparam(False, "Shaping pays only for work on a soup that is on order.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -94,9 +94,10 @@ class IndependentPairs(EnvProblem):
         self.action_space = gymnasium.spaces.Discrete(NUM_ACTIONS)
 
     def make_batched_env(self, num_envs: int, *, training: bool) -> IndependentPairsEnv:
-        runs, horizon = self.num_agents, self.context.read(CookHParams).reward_shaping_horizon
+        runs, hparams = self.num_agents, self.context.read(CookHParams)
+        horizon = hparams.reward_shaping_horizon and hparams.reward_shaping_horizon * runs
         kitchens = num_envs // 2 * runs
-        env = KitchenEnv(self._layout, kitchens, self.observation, horizon and horizon * runs)
+        env = KitchenEnv(self._layout, kitchens, self.observation, horizon, hparams.strict_shaping)
         return IndependentPairsEnv(env, runs)
 
 

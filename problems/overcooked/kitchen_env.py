@@ -17,6 +17,7 @@ class KitchenEnv(BatchedEnv):
     Args:
         shaping_horizon: The steps, over all kitchens, in which shaping fades to nothing.
             0 keeps it whole, and None gives none.
+        strict_shaping: Whether shaping pays only for work on a soup that is on order.
     """
 
     num_agents = 2
@@ -27,11 +28,12 @@ class KitchenEnv(BatchedEnv):
         num_envs: int,
         observation: str = "compact",
         shaping_horizon: int | None = None,
+        strict_shaping: bool = False,
     ) -> None:
         self.num_envs = num_envs
         self.observation_space = observation_space(layout, observation)
         self.action_space = gymnasium.spaces.Discrete(NUM_ACTIONS)
-        self.kitchens = Kitchens(layout, num_envs)
+        self.kitchens = Kitchens(layout, num_envs, strict_shaping=strict_shaping)
         self.observation, self._shaping_horizon = observation, shaping_horizon
         self._steps = 0
 

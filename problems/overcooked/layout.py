@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -75,7 +76,8 @@ def make_layout(name: str, keys: Mapping[str, Any], rules: str) -> Layout:
 
 
 def _parse(text: str, where: str) -> dict[str, Any]:
-    match files.parse_python(text.lstrip(" \t"), where).body:
+    unindented = re.sub(r"(?m)^[ \t]+", "", text)
+    match files.parse_python(unindented, where).body:
         case [ast.Expr(ast.Dict(key_nodes, value_nodes))] if None not in key_nodes:
             keys = {}
             for key_node, value_node in zip(key_nodes, value_nodes, strict=True):

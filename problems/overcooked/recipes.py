@@ -96,6 +96,8 @@ def _orders(keys: Mapping[str, Any], name: str) -> list[Recipe]:
     orders = keys.get(name, [])
     recipes = []
     for order in orders if isinstance(orders, list | tuple) else [None]:
+        if isinstance(order, dict):
+            order = {str(key).strip().lower(): value for key, value in order.items()}
         match order:
             case {"ingredients": [*words]} if 1 <= len(words) <= _USUAL_CAPACITY:
                 words = [str(word).strip().lower() for word in words]

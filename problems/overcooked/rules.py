@@ -29,6 +29,7 @@ from t2rl.problems.overcooked.state import (
     POT,
     SCOOP_SHAPING,
     SOUP,
+    START_SHAPING,
     STAY,
     TICK,
     TOMATO,
@@ -98,14 +99,18 @@ def _add_ingredient(tables: Tables, items: np.ndarray, hand: int, pot: int) -> i
 def _use_pot(tables: Tables, items: np.ndarray, hand: int, pot: int) -> int:
     held, size = items[hand, KIND], items[pot, ONIONS] + items[pot, TOMATOES]
     is_idle = size == 0 or items[pot, TICK] == IDLE
+    value = tables.values[items[pot, ONIONS], items[pot, TOMATOES]]
     if held == NOTHING:
         if tables.rules == MULTI and is_idle and size > 0:
             items[pot, TICK] = 0
-            return events.STARTED
+            if value <= 0:
+                return events.STARTED | events.OFF_ORDER
+            best = tables.best_values[items[pot, ONIONS], items[pot, TOMATOES]]
+            return events.STARTED | events.AT_ITS_BEST * (value == best)
         return events.IDLE_AT_POT
     if held == DISH and _is_ready(tables, items, pot):
         _move_item(items, pot, hand)
-        return events.SCOOPED
+        return events.SCOOPED | events.OFF_ORDER * (value <= 0)
     if held <= TOMATO and is_idle and size < tables.capacity:
         return _add_ingredient(tables, items, hand, pot)
     return 0
@@ -152,6 +157,14 @@ def _interact(
 
 @kernel
 def _shaping(tables: Tables, flags: int) -> float:
+    if tables.strict_shaping:
+        # The originals pay so well for soups not on order that learners hoard them.
+        if flags & events.AT_ITS_BEST:
+            return START_SHAPING
+        if flags & events.OFF_ORDER:
+            return -START_SHAPING if flags & events.STARTED else 0.0
+        if flags & (events.CATASTROPHIC | events.USELESS):
+            return 0.0
     if flags & events.USEFUL_DISH:
         return DISH_SHAPING
     if flags & events.SCOOPED:

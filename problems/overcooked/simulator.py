@@ -52,9 +52,9 @@ class Kitchens:
     A large batch is divided among threads, at most NUMBA_NUM_THREADS of them.
     """
 
-    def __init__(self, layout: Layout, count: int) -> None:
+    def __init__(self, layout: Layout, count: int, *, strict_shaping: bool = False) -> None:
         self.layout, self.count = layout, count
-        self.tables = make_tables(layout)
+        self.tables = make_tables(layout, strict_shaping)
         self.state = starting_state(self.tables, count)
         self._backdrops = ppo_observation.backdrops(self.tables)
         threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]

@@ -26,6 +26,7 @@ FIRST_POT = 2
 
 DISH_SHAPING = 3.0
 SCOOP_SHAPING = 5.0
+START_SHAPING = 3.0
 
 _TERRAIN_LETTERS = " PXOTDS"
 
@@ -46,6 +47,7 @@ class Tables(NamedTuple):
     first_counter: int
     num_floor_cells: int
     place_shaping: float
+    strict_shaping: bool
     terrain: np.ndarray
     offsets: np.ndarray
     places: np.ndarray
@@ -63,7 +65,7 @@ class State(NamedTuple):
     clock: np.ndarray
 
 
-def make_tables(layout: Layout) -> Tables:
+def make_tables(layout: Layout, strict_shaping: bool = False) -> Tables:
     letters = "".join(map("".join, zip(*layout.rows, strict=True)))
     terrain = np.array([max(_TERRAIN_LETTERS.find(each), FLOOR) for each in letters], np.int32)
     offsets = np.array([-1, 1, layout.height, -layout.height], np.int32)
@@ -87,6 +89,7 @@ def make_tables(layout: Layout) -> Tables:
         first_counter=FIRST_POT + len(pots),
         num_floor_cells=len(floor),
         place_shaping=0.0 if layout.rules == "hsp" else 3.0,
+        strict_shaping=strict_shaping,
         terrain=terrain,
         offsets=offsets,
         places=places,

@@ -1,0 +1,44 @@
+"""The whole default FCP run on random3_m: its time, its memory and its cross-play scores."""
+
+import json
+import pathlib
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+
+from absl import app, flags
+
+from benchmarks.reporting import report
+
+_SEED = flags.DEFINE_integer("seed", 0, "The run's seed.")
+_OUTPUT_DIR = flags.DEFINE_string("output_dir", None, "A new folder in which to keep the run.")
+
+
+def main(_: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = pathlib.Path(_OUTPUT_DIR.value or scratch)
+        if (folder / "run.json").exists():
+            raise app.UsageError(f"{folder} holds a run already, so its time would be too short.")
+        command = [sys.executable, "-m", "t2rl.trainer.train_command"]
+        command += ["--problem=overcooked_random3_m_fcp", "--device=cpu"]
+        started = time.perf_counter()
+        subprocess.run(
+            [*command, f"--random_seed={_SEED.value}", f"--output_dir={folder}"], check=True
+        )
+        minutes = (time.perf_counter() - started) / 60
+        summary = json.loads((folder / "summary.json").read_text())
+    # Linux counts kilobytes.
+    gigabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+    score, baseline = summary["eval"]["score"], summary["baselines"]["self_play"]
+    report("Whole run", minutes, at_most=45, unit="minutes")
+    report("Peak memory", gigabytes, at_most=4, unit="GB")
+    report("Self-play agent with itself", baseline["score_with_itself"], at_least=150)
+    report("Self-play agent with the held-out partners", baseline["score"])
+    report("FCP agent with the held-out partners", score, at_least=80)
+    report("FCP over self-play", score / baseline["score"], at_least=1.5, unit="times")
+
+
+if __name__ == "__main__":
+    app.run(main)
