@@ -1,0 +1,208 @@
+"""MARO's decision-event interface, on the compiled simulator."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t2rl.envs.seeding import EpisodeSeeds
+from t2rl.errors import UsageError, quoted
+from t2rl.problems.cim import sources
+from t2rl.problems.cim.simulator import ActionError, Simulator, whole_number
+from t2rl.problems.cim.snapshots import SnapshotList
+from t2rl.problems.cim.state import History
+from t2rl.problems.cim.topology import MOST_SEED, MOST_TICKS
+
+
+class ActionType(enum.Enum):
+    LOAD = "load"
+    DISCHARGE = "discharge"
+
+
+class Action(NamedTuple):
+    vessel_idx: int
+    port_idx: int
+    quantity: int
+    action_type: ActionType
+
+
+class ActionScope(NamedTuple):
+    """The most empties that may be loaded, and discharged."""
+
+    load: int
+    discharge: int
+
+
+class DecisionEvent(NamedTuple):
+    """A vessel has arrived. `early_discharge` empties went ashore to make room for fulls."""
+
+    tick: int
+    port_idx: int
+    vessel_idx: int
+    action_scope: ActionScope
+    early_discharge: int
+
+
+class CimEnv:
+    """One episode at a time, driven as MARO's `Env` is.
+
+    Args:
+        topology: MARO's name for one, a config.yml, or the folder of one.
+        durations: Ticks in an episode.
+        snapshot_resolution: Ticks in a frame.
+        max_snapshots: How many of the latest frames are kept; by default all.
+        seed: The first episode's; by default the topology's.
+        enforce_port_capacity: Limits a discharge to the room in the port.
+        data_dir: Where the files of global trade are, or are downloaded to.
+
+    Attributes:
+        configs: The content of the topology's file.
+        seed: The current episode's.
+    """
+
+    def __init__(
+        self,
+        topology: sources.PathLike,
+        *,
+        durations: int = 100,
+        snapshot_resolution: int = 1,
+        max_snapshots: int | None = None,
+        seed: int | None = None,
+        enforce_port_capacity: bool = False,
+        data_dir: sources.PathLike | None = None,
+    ) -> None:
+        source = sources.find(topology, data_dir)
+        self.configs = source.content
+        ticks = whole_number("durations", durations, 1, MOST_TICKS)
+        self._resolution = whole_number("snapshot_resolution", snapshot_resolution, 1, MOST_TICKS)
+        frames = -(-ticks // self._resolution)
+        if max_snapshots is not None:
+            frames = min(frames, whole_number("max_snapshots", max_snapshots, 1, 2**63 - 1))
+        self.simulator = Simulator(
+            source.topology,
+            1,
+            ticks,
+            enforce_port_capacity=enforce_port_capacity,
+            snapshot_resolution=self._resolution,
+            history=History(ports=frames, vessels_and_matrices=frames),
+        )
+        self.snapshot_list = SnapshotList(self.simulator)
+        self._next_seed: int | None = None
+        self.reset(seed=source.topology.seed if seed is None else seed)
+
+    @property
+    def tick(self) -> int:
+        return int(self.simulator.status["tick"][0])
+
+    @property
+    def frame_index(self) -> int:
+        return self.tick // self._resolution
+
+    @property
+    def metrics(self) -> dict[str, int]:
+        """MARO's three running totals."""
+        return self._outcome()[0]
+
+    @property
+    def agent_idx_list(self) -> list[int]:
+        return list(range(len(self.simulator.topology.ports)))
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """Holds `node_mapping`: the index of each port and vessel, by name."""
+        mapping = {
+            kind: {node.name: index for index, node in enumerate(nodes)}
+            for kind in ("ports", "vessels")
+            for nodes in [getattr(self.simulator.topology, kind)]
+        }
+        return {"node_mapping": mapping}
+
+    def set_seed(self, seed: int) -> None:
+        """Chooses the seed of the episode that the next `reset` starts."""
+        self._next_seed = whole_number("seed", seed, 0, MOST_SEED)
+
+    def reset(self, keep_seed: bool = False, *, seed: int | None = None) -> None:
+        """Starts an episode: of the seed given or set, else a new one, or the same if asked."""
+        if seed is not None:
+            if keep_seed:
+                raise UsageError(
+                    "reset takes keep_seed or a seed, not both. A VectorEnv always gives a seed: "
+                    "to repeat its episodes, reset it with the same seed again."
+                )
+            self.set_seed(seed)
+        if self._next_seed is not None:
+            self.seed, self._next_seed = self._next_seed, None
+            self._later_seeds, self._resets = EpisodeSeeds(self.seed, 1), 0
+        elif not keep_seed:
+            self.seed = self._later_seeds(0, self._resets)
+            self._resets += 1
+        self.simulator.restart(0, self.seed)
+        self._event: DecisionEvent | None = None
+        self._done = False
+
+    def step(
+        self, action: Action | Sequence[Action] | None = None
+    ) -> tuple[dict[str, int] | None, DecisionEvent | None, bool]:
+        """Answers the pending decision and runs to the next. Returns (metrics, event, done)."""
+        if self._done:
+            return None, None, True
+        if action is not None:
+            for quantity in self._quantities(action):
+                self.simulator.act(np.array([quantity]))
+        self.simulator.advance()
+        metrics, self._event, self._done = outcome = self._outcome()
+        return outcome
+
+    def _outcome(self) -> tuple[dict[str, int], DecisionEvent | None, bool]:
+        tick, _, done, port, vessel, load, discharge, early, orders, shortage, operations, *_ = (
+            self.simulator.status.item()
+        )
+        metrics = {
+            "order_requirements": orders,
+            "container_shortage": shortage,
+            "operation_number": operations,
+        }
+        if vessel < 0:
+            return metrics, None, bool(done)
+        return (
+            metrics,
+            DecisionEvent(tick, port, vessel, ActionScope(load, discharge), early),
+            False,
+        )
+
+    def _quantities(self, action: Any) -> list[int]:
+        """Returns signed quantities, all checked before any is moved."""
+        event = self._event
+        if event is None:
+            raise ActionError("No decision is pending. An episode starts with step(None).")
+        is_several = isinstance(action, list | tuple) and not isinstance(action, Action)
+        load, discharge = event.action_scope
+        quantities = []
+        for each in action if is_several else [action]:
+            quantity = _signed_quantity(each, event)
+            if not -max(load, 0) <= quantity <= discharge:
+                raise ActionError(
+                    f"Cannot {each.action_type.value} {abs(quantity):,} empties at tick "
+                    f"{event.tick}: the scope is load={load:,}, discharge={discharge:,}."
+                )
+            load, discharge = load + quantity, discharge - quantity
+            quantities.append(quantity)
+        return quantities
+
+
+def _signed_quantity(action: Any, event: DecisionEvent) -> int:
+    if not isinstance(action, Action) or not isinstance(action.action_type, ActionType):
+        raise ActionError(
+            "An action is Action(vessel_idx, port_idx, quantity, ActionType.LOAD or DISCHARGE), a "
+            f"list of them, or None, not {quoted(action)}."
+        )
+    if (action.vessel_idx, action.port_idx) != (event.vessel_idx, event.port_idx):
+        raise ActionError(
+            f"The action names vessel {action.vessel_idx} at port {action.port_idx}, but the "
+            f"decision is for vessel {event.vessel_idx} at port {event.port_idx}."
+        )
+    quantity = action.quantity
+    if not (isinstance(quantity, int | float | np.number) and quantity >= 0 and quantity % 1 == 0):
+        raise ActionError(f"A quantity must be a whole number, 0 or more, not {quoted(quantity)}.")
+    return int(quantity) if action.action_type is ActionType.DISCHARGE else -int(quantity)

@@ -1,0 +1,55 @@
+"""The hyperparameters of container inventory management."""
+
+import dataclasses
+import pathlib
+
+from t2rl.hparams import HParamGroup, hparam
+from t2rl.problems.cim.topology import MOST_TICKS
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CimHParams(HParamGroup):
+    """What is simulated, and what the policy sees."""
+
+    topology: pathlib.Path | None = hparam(
+        None, "Your own MARO config.yml, or its folder, in place of the problem's."
+    )
+    ticks: int = hparam(
+        1120, "Days in an episode.", at_least=1, at_most=MOST_TICKS, aliases=("durations",)
+    )
+    enforce_port_capacity: bool = hparam(False, "Limit a discharge to the room in the port.")
+    state: str = hparam(
+        "example",
+        "MARO's raw numbers, those and the port's index, or a scaled summary of the network.",
+        choices=("example", "example_and_port", "summary"),
+    )
+    stock_weight: float = hparam(
+        0.0, "In training, the worth of an empty where it will soon be booked.", at_least=0
+    )
+    stock_horizon: float = hparam(30.0, "The ticks of bookings that count as soon.", above=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScoringHParams(HParamGroup):
+    """How a policy is scored, on seeds that training never uses."""
+
+    eval_episodes: int = hparam(
+        10, "Episodes in the final evaluation.", at_least=1, at_most=100_000, may_change=True
+    )
+    validation_episodes: int = hparam(
+        10, "Episodes in each validation.", at_least=1, at_most=100_000
+    )
+    eval_sample_actions: bool = hparam(
+        False, "Score sampled actions (DQN: with eval_epsilon), not the likeliest ones."
+    )
+    stock_ticks: float | None = hparam(
+        None,
+        "The ticks of bookings that the stock-level rule keeps; by default 20, or 25 for global "
+        "trade.",
+        at_least=0,
+        at_most=MOST_TICKS,
+        may_change=True,
+    )
+    bound_seconds: float = hparam(
+        600.0, "The most time for an episode's bound; 0 leaves it out.", at_least=0, may_change=True
+    )
