@@ -1,5 +1,6 @@
 """A batch of independent channels, each with its own clock and random stream."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -50,13 +51,13 @@ class Channels:
             array[...] = 0
         sequence = np.random.SeedSequence(seed)
         self._channels["random_state"] = sequence.generate_state(len(self._channels), np.uint64)
-        self.restart_stations()
+        self.restart_stations(range(len(self._channels)))
 
-    def restart_stations(self) -> None:
-        """Clears the stations' memories, backoff and queues. Clocks and counts go on."""
-        self.heard[...] = kernels.IDLE
-        for channel, stations in zip(self._channels, self.stations, strict=True):
-            kernels.start(self._rules, channel, stations)
+    def restart_stations(self, rows: Iterable[int]) -> None:
+        """Clears these channels' memories, backoff and queues. Clocks and counts go on."""
+        for row in rows:
+            self.heard[row] = kernels.IDLE
+            kernels.start(self._rules, self._channels[row], self.stations[row])
 
     def run_dcf(self, busy_rounds: int) -> None:
         """Plays this many busy rounds on every channel, jumping over the idle ones."""

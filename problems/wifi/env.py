@@ -12,6 +12,9 @@ from t2rl.problems.wifi.hparams import ChannelHParams, StationHParams
 
 WAIT, TRANSMIT = 0, 1
 
+# Its multiples spread evenly over [0, 1), however many are taken.
+_GOLDEN_FRACTION = (5**0.5 - 1) / 2
+
 
 def observation_space(channel: ChannelHParams, station: StationHParams) -> gymnasium.spaces.Box:
     if station.state == "summary":
@@ -21,7 +24,7 @@ def observation_space(channel: ChannelHParams, station: StationHParams) -> gymna
 
 
 class WifiEnv(BatchedEnv):
-    """A step is a contention round, and the only ending is the time limit `episode_rounds`.
+    """A step is a contention round, and the only ending is the time limit `episode_turns`.
 
     Under Poisson traffic a station with no frame can only wait, and a step runs on through
     the rounds in which no learner has one.
@@ -36,7 +39,11 @@ class WifiEnv(BatchedEnv):
         self._hparams = station
         self._turn_rounds = station.turn_rounds(channel.station_count)
         self._visible_rounds = station.visible_rounds(channel.station_count)
-        self._episode_steps = 0
+        self._steps = 0
+        self._episode_rounds = (station.episode_turns or 0) * self._turn_rounds
+        # Out of step, so that a short replay always holds the beginnings of some episodes.
+        phases = np.arange(num_envs) * _GOLDEN_FRACTION % 1
+        self._head_starts = (phases * self._episode_rounds).astype(int)
         self.channels = Channels(
             channel,
             num_envs,
@@ -45,30 +52,31 @@ class WifiEnv(BatchedEnv):
         )
 
     def reset(self, seed: int) -> Step:
-        self._episode_steps = 0
+        self._steps = 0
         self.channels.reset(seed)
         return self._next_decision()
 
     def step(self, actions: np.ndarray) -> Step:
         self.channels.play(actions == TRANSMIT)
         rewards = self._rewards()
-        self._episode_steps += 1
+        self._steps += 1
         step = self._next_decision()
-        if self._episode_steps == self._hparams.episode_rounds:
-            self._episode_steps = 0
-            self.channels.restart_stations()
-            step = self._next_decision()._replace(
-                truncated=np.ones(self.num_envs, bool),
-                final_observations=step.observations,
-                final_action_masks=step.action_masks,
-            )
+        if self._episode_rounds:
+            over = (self._steps + self._head_starts) % self._episode_rounds == 0
+            if over.any():
+                self.channels.restart_stations(np.flatnonzero(over))
+                step = self._next_decision()._replace(
+                    truncated=over,
+                    final_observations=step.observations,
+                    final_action_masks=step.action_masks,
+                )
         return step._replace(rewards=rewards)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"episode_steps": self._episode_steps, "channels": self.channels.state_dict()}
+        return {"steps": self._steps, "channels": self.channels.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
-        self._episode_steps = state["episode_steps"]
+        self._steps = state["steps"]
         self.channels.load_state_dict(state["channels"])
         return True
 

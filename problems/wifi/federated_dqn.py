@@ -1,6 +1,7 @@
 """The shared DQN, with what stations add: soft choices, and sharing their networks."""
 
 import dataclasses
+import statistics
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from t2rl.agents.acting_policy import ActingHParams, on
 from t2rl.agents.distributions import Masks
 from t2rl.agents.dqn import DQN
 from t2rl.agents.q_policy import QPolicy
+from t2rl.envs.batched import Step
 from t2rl.errors import IncompatibleError, UsageError
 from t2rl.evaluation import Metrics
 from t2rl.hparams import HParamGroup, hparam
@@ -31,6 +33,7 @@ class FederatedHParams(HParamGroup):
     sharing_interval: int = hparam(100, "Steps between sharings.", at_least=1)
     sharing_starts: int = hparam(0, "Sharing begins after this many steps.", at_least=0)
     identical_start: bool = hparam(False, "All stations begin with the same weights.")
+    greedy_starts: int = hparam(0, "Before this step, every action is a coin toss.", at_least=0)
     temperature: float = hparam(
         0.0, "Actions are drawn from softmax(Q / temperature). 0 takes the best.", at_least=0
     )
@@ -86,6 +89,7 @@ class FederatedDQN(DQN):
         super().__init__(problem, policy, train_steps)
         self._federation = self.context.read(FederatedHParams)
         self._hand_over = sharing.HandOver()
+        self._rewards: list[float] = []
 
     def advance(self) -> Metrics:
         channels = self.env.channels
@@ -93,7 +97,13 @@ class FederatedDQN(DQN):
         learning = dict(super().advance())
         # An episode is only a time limit here, so its return and length say little.
         del learning["return"], learning["episode_length"]
+        learning["reward"], self._rewards = statistics.fmean(self._rewards), []
         return {**metrics.summarise(channels.tally().since(before), channels.hparams), **learning}
+
+    def step_envs(self, actions: torch.Tensor) -> Step:
+        step = super().step_envs(actions)
+        self._rewards.append(float(step.rewards.mean()))
+        return step
 
     def after_step(self) -> None:
         hparams = self._federation
@@ -113,3 +123,6 @@ class FederatedDQN(DQN):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._hand_over = sharing.HandOver(**state["hand_over"])
+
+    def _act(self, epsilon: float) -> None:
+        super()._act(1.0 if self.step + 1 < self._federation.greedy_starts else epsilon)

@@ -128,8 +128,11 @@ class StationHParams(HParamGroup):
         "fair_share charges a due station that waits this share of what it passed up.",
         at_least=0,
     )
-    episode_rounds: int | None = hparam(
-        None, "A training channel starts afresh after this many decisions. None: never.", at_least=1
+    episode_turns: int | None = hparam(
+        None,
+        "A training channel starts afresh after this many turns. None: never.",
+        at_least=1,
+        at_most=10**9,
     )
 
     def turn_rounds(self, num_stations: int) -> int:

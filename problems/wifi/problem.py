@@ -152,7 +152,7 @@ class LearningProblem(WifiProblem, EnvProblem):
 
     def make_batched_env(self, num_envs: int, *, training: bool) -> WifiEnv:
         station = (
-            self.station if training else dataclasses.replace(self.station, episode_rounds=None)
+            self.station if training else dataclasses.replace(self.station, episode_turns=None)
         )
         return WifiEnv(self.channel, station, num_envs)
 

@@ -36,6 +36,12 @@ class HearingTest(support.TestCase):
     def test_fair_share_reward_in_turns_of_three(self, heard, reward):
         self.assertEqual(hearing.fair_share_reward(np.array(heard), 3, 0.25), reward)
 
+    @parameterized.parameters(
+        ([0, 0, 0], -0.5), ([0, 0, 2], 0.125), ([0, 0, 4], 0.125), ([0, 1, 0], 0), ([0, 0, 1], 1)
+    )
+    def test_hindsight_charges_a_due_station_for_what_it_passed_up(self, heard, reward):
+        self.assertEqual(hearing.fair_share_reward(np.array(heard), 3, 0.25, 0.5), reward)
+
     def test_a_lone_station_is_always_due(self):
         self.assertEqual(hearing.fair_share_reward(np.array([1, 1]), 1, 0.25), 1)
 
@@ -73,15 +79,33 @@ class WifiEnvTest(support.TestCase):
         self.assertFalse(measured.tally.attempts.any())
 
     def test_the_time_limit_truncates_and_keeps_the_last_observation(self):
-        env = problem(episode_rounds=2).make_batched_env(1, training=True)
+        env = problem(num_stations=2, episode_turns=1).make_batched_env(1, training=True)
         env.reset(0)
-        actions = np.array([[1, 0, 0, 0, 0]])
+        actions = np.array([[1, 0]])
         self.assertFalse(env.step(actions).truncated[0])
         step = env.step(actions)
         self.assertEqual((step.truncated[0], step.terminated[0]), (True, False))
         self.assertEqual(step.final_observations[0, 0, -4:].tolist(), [1, 1, 1, 1])
-        self.assertEqual(step.rewards[0].tolist(), [-1, 0, 0, 0, 0])
+        self.assertEqual(step.rewards[0].tolist(), [-1, 0])
         self.assertFalse(step.observations.any())
+
+    def test_channels_restart_out_of_step_and_leave_the_others_alone(self):
+        env = problem(episode_turns=2).make_batched_env(3, training=True)
+        env.reset(0)
+        steps = [env.step(np.ones((3, 5), int)) for _ in range(20)]
+        ends = np.array([step.truncated for step in steps]).T
+        self.assertEqual([list(row.nonzero()[0]) for row in ends], [[9, 19], [3, 13], [7, 17]])
+        self.assertEqual(steps[3].observations.any((1, 2)).tolist(), [True, False, True])
+
+    @parameterized.parameters("history", "summary")
+    def test_nothing_a_station_sees_or_earns_tells_its_index(self, state):
+        symmetric = problem(state=state, hindsight_weight=0.5)
+        env, order = symmetric.make_batched_env(2, training=False), [3, 0, 4, 1, 2]
+        self.assertLen(np.unique(env.reset(0).observations[0], axis=0), 1)
+        for actions in np.random.default_rng(0).random((200, 5)) < 0.2:
+            step = env.step(np.stack([actions, actions[order]]))
+            np.testing.assert_equal(step.observations[1], step.observations[0, order])
+            np.testing.assert_equal(step.rewards[1], step.rewards[0, order])
 
     @parameterized.product(state=["history", "summary"], reward=["fair_share", "frma"])
     def test_random_play_on_a_rough_channel_stays_in_bounds_and_resumes(self, state, reward):
@@ -91,7 +115,7 @@ class WifiEnvTest(support.TestCase):
             num_dcf_stations=2,
             frame_error_rate=0.1,
             offered_load_mbps=2,
-            episode_rounds=70,
+            episode_turns=14,
         )
         first, second = (rough.make_batched_env(2, training=True) for _ in range(2))
         actions = np.random.default_rng(0).integers(2, size=(100, 2, 3))

@@ -21,7 +21,7 @@ from tests import support
 BRIEF = "eval_starts=2,eval_warmup_rounds=10,eval_dcf_rounds=2000"
 BRIEF_LEARNING = (
     f"{BRIEF},eval_rounds=40,validation_rounds=5,num_envs=2,batch_size=4,hidden_size=8,"
-    "learning_starts=4,train_frequency=4,sharing_interval=6,sharing_starts=0,episode_rounds=13,"
+    "learning_starts=4,train_frequency=4,sharing_interval=6,sharing_starts=0,episode_turns=1,"
     "target_update_interval=10,train_steps=80"
 )
 
