@@ -9,10 +9,9 @@ import t2rl
 from benchmarks.reporting import report
 
 _STATIONS = flags.DEFINE_multi_integer("stations", [5, 10, 20, 50], "The station counts to run.")
-_SEEDS = flags.DEFINE_integer("seeds", None, "Seeds for each count. By default 5, 3, 3 and 1.")
+_SEEDS = flags.DEFINE_integer("seeds", None, "Seeds for each count. By default 5, or 3 past n=20.")
 _HPARAMS = flags.DEFINE_string("hparams", "", "A set or overrides, as for t2rl-trainer.")
 
-_USUAL_SEEDS = {5: 5, 10: 3, 20: 3}
 # Throughput and Jain fairness. At 10 and 20 stations, the throughput is that of RTS/CTS.
 _TARGETS = {5: (5.35, 0.98), 10: (5.22, 0.95), 20: (5.19, 0.95)}
 
@@ -47,7 +46,7 @@ def _run(stations: int, seed: int) -> bool:
 
 def main(_: list[str]) -> None:
     for stations in _STATIONS.value:
-        seeds = _SEEDS.value or _USUAL_SEEDS.get(stations, 1)
+        seeds = _SEEDS.value or (5 if stations <= 20 else 3)
         met = sum(_run(stations, seed) for seed in range(seeds))
         if stations in _TARGETS:
             needed = 0.8 * seeds if stations == 5 else seeds

@@ -61,7 +61,7 @@ def federated_dqn() -> HParams:
         num_envs=16,
         replay_size=4000,
         learning_starts=32,
-        batch_size=128,
+        batch_size=64,
         train_frequency=32,
         target_update_interval=800,
         discount=0.5,

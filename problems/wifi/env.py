@@ -37,10 +37,10 @@ class WifiEnv(BatchedEnv):
         self.observation_space = observation_space(channel, station)
         self.action_space = gymnasium.spaces.Discrete(2)
         self._hparams = station
-        self._turn_rounds = station.turn_rounds(channel.station_count)
+        self.turn_rounds = station.turn_rounds(channel.station_count)
         self._visible_rounds = station.visible_rounds(channel.station_count)
         self._steps = 0
-        self._episode_rounds = (station.episode_turns or 0) * self._turn_rounds
+        self._episode_rounds = (station.episode_turns or 0) * self.turn_rounds
         # Out of step, so that a short replay always holds the beginnings of some episodes.
         phases = np.arange(num_envs) * _GOLDEN_FRACTION % 1
         self._head_starts = (phases * self._episode_rounds).astype(int)
@@ -48,7 +48,7 @@ class WifiEnv(BatchedEnv):
             channel,
             num_envs,
             num_learners=self.num_agents,
-            memory_rounds=max(self._visible_rounds, 2 * self._turn_rounds),
+            memory_rounds=max(self._visible_rounds, 2 * self.turn_rounds),
         )
 
     def reset(self, seed: int) -> Step:
@@ -88,7 +88,7 @@ class WifiEnv(BatchedEnv):
             masks = np.stack([np.ones_like(has_frame), has_frame], axis=-1)
         heard = self.channels.heard
         if self._hparams.state == "summary":
-            return first_step(hearing.summary_state(heard, self._turn_rounds), masks)
+            return first_step(hearing.summary_state(heard, self.turn_rounds), masks)
         return first_step(hearing.history_state(heard[..., -self._visible_rounds :]), masks)
 
     def _rewards(self) -> np.ndarray:
@@ -97,7 +97,7 @@ class WifiEnv(BatchedEnv):
             return hearing.frma_reward(heard[..., -self._visible_rounds :])
         return hearing.fair_share_reward(
             heard,
-            self._turn_rounds,
+            self.turn_rounds,
             self._hparams.collision_penalty,
             self._hparams.hindsight_weight,
         )

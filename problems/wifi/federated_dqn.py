@@ -20,6 +20,9 @@ from t2rl.problems.wifi import metrics, sharing
 from t2rl.problems.wifi.env import WifiEnv
 from t2rl.problems.wifi.problem import LearningProblem
 
+# Over less than a few turns, even stations that take turns perfectly look unfair.
+_FAIRNESS_TURNS = 4
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FederatedHParams(HParamGroup):
@@ -90,15 +93,20 @@ class FederatedDQN(DQN):
         self._federation = self.context.read(FederatedHParams)
         self._hand_over = sharing.HandOver()
         self._rewards: list[float] = []
+        # The step and the stations' successes at the start of each recent advance.
+        self._marks: list[tuple[int, np.ndarray]] = []
 
     def advance(self) -> Metrics:
         channels = self.env.channels
         before = channels.tally()
+        self._marks.append((self.step, before.successes))
         learning = dict(super().advance())
         # An episode is only a time limit here, so its return and length say little.
         del learning["return"], learning["episode_length"]
         learning["reward"], self._rewards = statistics.fmean(self._rewards), []
-        return {**metrics.summarise(channels.tally().since(before), channels.hparams), **learning}
+        after = channels.tally()
+        figures = metrics.summarise(after.since(before), channels.hparams)
+        return {**figures, "jain": self._recent_jain(after.successes), **learning}
 
     def step_envs(self, actions: torch.Tensor) -> Step:
         step = super().step_envs(actions)
@@ -118,11 +126,19 @@ class FederatedDQN(DQN):
             sharing.reassign(parameters, self._hand_over.sources(successes, self.generator))
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "hand_over": dataclasses.asdict(self._hand_over)}
+        hand_over = dataclasses.asdict(self._hand_over)
+        return {**super().state_dict(), "hand_over": hand_over, "marks": list(self._marks)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._hand_over = sharing.HandOver(**state["hand_over"])
+        self._marks = list(state["marks"])
+
+    def _recent_jain(self, successes: np.ndarray) -> float | None:
+        window = _FAIRNESS_TURNS * self.env.turn_rounds * self.env.num_envs
+        while len(self._marks) > 1 and self._marks[1][0] <= self.step - window:
+            del self._marks[0]
+        return metrics.mean_jain(successes - self._marks[0][1])
 
     def _act(self, epsilon: float) -> None:
         super()._act(1.0 if self.step + 1 < self._federation.greedy_starts else epsilon)

@@ -1,6 +1,5 @@
 """Throughput, collision rate, fairness and delay."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +43,12 @@ def jain(successes: np.ndarray) -> float | None:
     return _ratio(shares.sum() ** 2, len(shares) * (shares**2).sum())
 
 
+def mean_jain(successes: np.ndarray) -> float | None:
+    """Returns the mean index of [channels, stations] counts, over the channels that have one."""
+    defined = [index for index in map(jain, successes) if index is not None]
+    return _ratio(sum(defined), len(defined))
+
+
 def summarise(tally: Tally, channel: ChannelHParams) -> dict[str, float | None]:
     """Returns the figures, with None for those that are undefined.
 
@@ -54,7 +59,7 @@ def summarise(tally: Tally, channel: ChannelHParams) -> dict[str, float | None]:
     metrics = {
         "throughput_mbps": float(tally.station_mbps(channel.payload_bits).sum(1).mean()),
         "collision_rate": _ratio(tally.collisions.sum(), attempts),
-        "jain": _mean_of_defined(map(jain, tally.successes)),
+        "jain": mean_jain(tally.successes),
     }
     if channel.frame_error_rate:
         metrics["failure_rate"] = _ratio(attempts - successes, attempts)
@@ -66,11 +71,6 @@ def summarise(tally: Tally, channel: ChannelHParams) -> dict[str, float | None]:
 
 def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
-
-
-def _mean_of_defined(values: Iterable[float | None]) -> float | None:
-    defined = [value for value in values if value is not None]
-    return _ratio(sum(defined), len(defined))
 
 
 def _delay_quantile_ms(counts: np.ndarray, quantile: float) -> float | None:

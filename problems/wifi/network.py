@@ -22,7 +22,12 @@ class ResidualMLPHParams(HParamGroup):
 
 
 def _two_layers(inputs: int, width: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
+    return nn.Sequential(
+        nn.Linear(inputs, width),
+        nn.ReLU(inplace=True),
+        nn.Linear(width, width),
+        nn.ReLU(inplace=True),
+    )
 
 
 @registry.register_model("residual_mlp")

@@ -18,6 +18,8 @@ from t2rl.trainer.plan import resolve
 from t2rl.trainer.request import make_request
 from tests import support
 
+# The most that five stations can reach by tossing identical coins.
+BEST_COIN_MBPS = 5.111
 BRIEF = "eval_starts=2,eval_warmup_rounds=10,eval_dcf_rounds=2000"
 BRIEF_LEARNING = (
     f"{BRIEF},eval_rounds=40,validation_rounds=5,num_envs=2,batch_size=4,hidden_size=8,"
@@ -112,6 +114,37 @@ class AgentTest(support.TestCase):
     def test_what_does_not_fit_is_refused_before_the_run(self, problem, hparams, message):
         with mock.patch.object(registry, "list_hparams", lambda: ["dcf", "federated_dqn"]):
             self.assertRaisesRegex(UsageError, message, plan_of, problem, hparams)
+
+    def test_the_default_stations_learn_to_beat_any_coin_and_share_evenly(self):
+        plan = plan_of("wifi_rl_5", "train_steps=16000,eval_warmup_rounds=200")
+        agent, problem = agent_of("wifi_rl_5", "train_steps=16000"), plan.make_problem()
+        self.assertLess(problem.validate(agent.policy)["throughput_mbps"], BEST_COIN_MBPS)
+        last_logged = advance_to(agent, 16_000)[-1]
+        learnt = problem.validate(agent.policy)
+        self.assertGreater(learnt["throughput_mbps"], 5.35)
+        self.assertGreater(learnt["jain"], 0.98)
+        self.assertGreater(last_logged["jain"], 0.85)
+        self.assertTrue(stations_agree(agent.policy.network))
+
+    def test_coins_are_tossed_before_greedy_starts(self):
+        agent = agent_of("wifi_rl_5", "greedy_starts=4,num_envs=1,train_steps=5")
+        with mock.patch.object(agent.policy, "explore", wraps=agent.policy.explore) as explore:
+            advance_to(agent, 5)
+        self.assertEqual([call.args[3] for call in explore.mock_calls], [1, 1, 1, 0.002, 0.002])
+
+    def test_a_hand_over_moves_the_leaders_online_and_target_networks_together(self):
+        agent = agent_of("wifi_rl_5", "frma_original,sharing_starts=0")
+        networks = (agent.policy.network, agent.target)
+        before = [network.layers.head.weight.clone() for network in networks]
+        agent.step_envs(torch.tensor([[0, 0, 1, 0, 0]]))
+        agent.step = 200
+        agent.after_step()
+        holders = [
+            (network.layers.head.weight == old[2]).all(-1).all(-1).nonzero().flatten().tolist()
+            for network, old in zip(networks, before, strict=True)
+        ]
+        self.assertEqual(holders[0], holders[1])
+        self.assertIn(holders[0], ([0], [1], [3], [4]))
 
     def test_frma_original_decays_epsilon_by_half_a_percent_a_round(self):
         plan = plan_of("wifi_rl_5", "frma_original")
