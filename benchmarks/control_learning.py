@@ -1,0 +1,58 @@
+"""Trains the control problems with their default sets, and times CartPole beside the peer.
+
+pip install -e '.[peers]'
+python -m benchmarks.control_learning
+"""
+
+import statistics
+import tempfile
+from typing import Any
+
+from absl import app, flags
+
+import t2rl
+from benchmarks.reporting import report
+
+_SEEDS = flags.DEFINE_integer("seeds", 5, "Seeds for each run.", lower_bound=1)
+_PEER = flags.DEFINE_bool("peer", True, "Also time Stable-Baselines3 on CartPole.")
+
+# A problem, a set (none is the problem's own) and the least return.
+_RUNS = {
+    "cart_pole": ("cart_pole", "", 475),
+    "cart_pole_dqn": ("cart_pole", "dqn", 475),
+    "pendulum": ("pendulum", "", -200),
+    "acrobot": ("acrobot", "", None),
+    "mountain_car": ("mountain_car", "", None),
+    "frozen_lake": ("frozen_lake", "", None),
+}
+_CHOSEN = flags.DEFINE_multi_enum("run", list(_RUNS), list(_RUNS), "Which to train.")
+
+
+def _train(problem: str, hparams_set: str, seed: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        return t2rl.train(problem, hparams_set, random_seed=seed, output_dir=folder, device="cpu")
+
+
+def _peer_seconds() -> float:
+    """Returns the time of one run with RL Baselines3 Zoo's values and length."""
+    from benchmarks import ppo_speed
+
+    return ppo_speed.peer_seconds(ppo_speed.peer_cart_pole(0), 100_000)
+
+
+def main(_: list[str]) -> None:
+    for name in _CHOSEN.value:
+        problem, hparams_set, least = _RUNS[name]
+        summaries = [_train(problem, hparams_set, seed) for seed in range(_SEEDS.value)]
+        for seed, summary in enumerate(summaries):
+            report(f"{name}, seed {seed}, return", summary["eval"]["return"], at_least=least)
+        seconds = statistics.median(summary["train_seconds"] for summary in summaries)
+        report(f"{name}, median training time", seconds, unit="s")
+        if name == "cart_pole" and _PEER.value:
+            theirs = _peer_seconds()
+            report(f"{name}, Stable-Baselines3's training time", theirs, unit="s")
+            report(f"{name}, share of that time", seconds / theirs, at_most=0.2)
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,68 @@
+"""Runs the default TabMWP command: its time, its memory, and its lead over the baselines.
+
+Each seed starts with an empty reply cache, and is then repeated in a new directory with the
+cache full. Download the models first, or their download is timed too.
+"""
+
+import json
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+import time
+
+from absl import app, flags
+
+from benchmarks.reporting import report
+
+_DATA_DIR = flags.DEFINE_string("data_dir", None, "As for t2rl-trainer.")
+_SEEDS = flags.DEFINE_multi_integer("seed", [0, 1, 2], "The seeds to run.")
+_FOLDER = flags.DEFINE_string("folder", None, "Keeps the runs here, in place of a temporary one.")
+
+
+def _train(folder: pathlib.Path, name: str, seed: int) -> tuple[float, float, float]:
+    """Returns the command's wall seconds, CPU seconds and peak gigabytes."""
+    command = [
+        pathlib.Path(sys.executable).with_name("t2rl-trainer"),
+        "--problem=tabmwp_tq_a",
+        f"--hparams=prompt_pg,reply_cache_dir={folder}",
+        f"--random_seed={seed}",
+        f"--output_dir={folder / name}",
+        *([f"--data_dir={_DATA_DIR.value}"] if _DATA_DIR.value else []),
+    ]
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"The run of seed {seed} failed.")
+    # Linux counts ru_maxrss in kibibytes.
+    gigabytes = usage.ru_maxrss * 1024 / 1e9
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, gigabytes
+
+
+def _run(folder: pathlib.Path, seed: int) -> None:
+    wall, cpu, gigabytes = _train(folder, "first", seed)
+    report(f"seed {seed}, wall time", wall, at_most=600, unit="s")
+    report(f"seed {seed}, CPU time", cpu, unit="s")
+    report(f"seed {seed}, peak memory", gigabytes, at_most=4, unit="GB")
+    report(f"seed {seed}, repeat", _train(folder, "repeat", seed)[0], at_most=60, unit="s")
+    summary = json.loads((folder / "first/summary.json").read_text())
+    for metric in ("log_likelihood", "accuracy"):
+        report(f"seed {seed}, {metric} on {summary['data']}", summary["eval"][metric])
+        for name, scores in summary["baselines"].items():
+            title, gain = f"seed {seed}, {metric} gain over {name}", f"{metric}_gain"
+            must_lead = (metric, name) == ("log_likelihood", "random")
+            report(title, scores[gain])
+            report(f"{title}, low", scores[f"{gain}_low"], at_least=0 if must_lead else None)
+            report(f"{title}, high", scores[f"{gain}_high"])
+
+
+def main(_: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as temporary:
+        for seed in _SEEDS.value:
+            _run(pathlib.Path(_FOLDER.value or temporary) / f"seed{seed}", seed)
+
+
+if __name__ == "__main__":
+    app.run(main)
