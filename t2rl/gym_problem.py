@@ -9,7 +9,8 @@ class Maze(GymProblem):
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Generator
+import os
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, ClassVar
 
 import gymnasium
@@ -113,7 +114,7 @@ class GymProblem(T2TBatch, EnvProblem):
         )
         if self.is_made_by_id and "rgb_array" not in self._example.metadata.get("render_modes", ()):
             raise cannot_draw
-        with contextlib.closing(GymBatch(self.env_factory("rgb_array"), 1)) as batch:
+        with _no_window(), contextlib.closing(GymBatch(self.env_factory("rgb_array"), 1)) as batch:
             step = batch.reset(seed)
             while not games_over(step)[0]:
                 frame = batch.envs.call(_frame)[0]
@@ -168,6 +169,18 @@ def _adapted(
         for each in (env.unwrapped, getattr(inner, "unwrapped", inner)):
             each.render_mode = render_mode
     return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+
+
+@contextlib.contextmanager
+def _no_window() -> Iterator[None]:
+    """Keeps pygame from looking for a screen, and from complaining where there is none."""
+    unset = [name for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if name not in os.environ]
+    os.environ.update(dict.fromkeys(unset, "dummy"))
+    try:
+        yield
+    finally:
+        for name in unset:
+            del os.environ[name]
 
 
 def _frame(env: gymnasium.Env) -> Any:
