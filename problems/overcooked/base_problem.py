@@ -63,7 +63,7 @@ class OvercookedProblem(EnvProblem):
     def make_kitchen_env(self, num_envs: int, *, training: bool) -> KitchenEnv:
         hparams = self.context.read(CookHParams)
         horizon = hparams.reward_shaping_horizon if training else None
-        return KitchenEnv(self.layout, num_envs, self.observation, horizon, hparams.strict_shaping)
+        return hparams.make_env(self.layout, num_envs, horizon)
 
     def animation(self, policy: Any, title: str) -> Picture:
         content = videos.preview(self.frames(policy), self.frames_per_second)

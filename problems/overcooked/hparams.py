@@ -4,7 +4,8 @@ import dataclasses
 import pathlib
 
 from t2rl.hparams import HParamGroup, hparam
-from t2rl.problems.overcooked.layout import RULE_SETS
+from t2rl.problems.overcooked.kitchen_env import KitchenEnv
+from t2rl.problems.overcooked.layout import RULE_SETS, Layout
 from t2rl.problems.overcooked.simulator import OBSERVATIONS
 
 
@@ -29,6 +30,17 @@ class CookHParams(HParamGroup):
         0, "Steps in which shaping fades out; 0 keeps it, and none gives none.", at_least=0
     )
     strict_shaping: bool = hparam(False, "Shaping pays only for work on a soup that is on order.")
+    bootstrap_at_end: bool = hparam(False, "Learn as if play went on after an episode's 400 steps.")
+
+    def make_env(self, layout: Layout, num_envs: int, shaping_horizon: int | None) -> KitchenEnv:
+        return KitchenEnv(
+            layout,
+            num_envs,
+            self.observation,
+            shaping_horizon,
+            strict_shaping=self.strict_shaping,
+            truncates=self.bootstrap_at_end,
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -42,7 +42,7 @@ class IndependentPairsEnv(BatchedEnv):
         scores = step.scores.reshape(self.num_agents, -1)
         self._so_far[0] += self.num_envs
         self._so_far[1:] += scores.mean(1)
-        if step.terminated[0]:
+        if step.final_observations is not None:
             self.curve = np.vstack([self.curve, self._so_far])
             self._so_far[1:] = 0
         return self._by_run(step)._replace(scores=scores.mean(0).repeat(2))
@@ -63,7 +63,7 @@ class IndependentPairsEnv(BatchedEnv):
             observations=by_run(step.observations),
             rewards=by_run(step.rewards),
             terminated=np.full(self.num_envs, step.terminated[0]),
-            truncated=np.zeros(self.num_envs, bool),
+            truncated=np.full(self.num_envs, step.truncated[0]),
             final_observations=by_run(step.final_observations),
             action_masks=by_run(step.action_masks),
             final_action_masks=by_run(step.final_action_masks),
@@ -96,8 +96,7 @@ class IndependentPairs(EnvProblem):
     def make_batched_env(self, num_envs: int, *, training: bool) -> IndependentPairsEnv:
         runs, hparams = self.num_agents, self.context.read(CookHParams)
         horizon = hparams.reward_shaping_horizon and hparams.reward_shaping_horizon * runs
-        kitchens = num_envs // 2 * runs
-        env = KitchenEnv(self._layout, kitchens, self.observation, horizon, hparams.strict_shaping)
+        env = hparams.make_env(self._layout, num_envs // 2 * runs, horizon)
         return IndependentPairsEnv(env, runs)
 
 

@@ -18,6 +18,7 @@ class KitchenEnv(BatchedEnv):
         shaping_horizon: The steps, over all kitchens, in which shaping fades to nothing.
             0 keeps it whole, and None gives none.
         strict_shaping: Whether shaping pays only for work on a soup that is on order.
+        truncates: Whether an episode's end is a truncation, which a learner bootstraps from.
     """
 
     num_agents = 2
@@ -28,14 +29,16 @@ class KitchenEnv(BatchedEnv):
         num_envs: int,
         observation: str = "compact",
         shaping_horizon: int | None = None,
+        *,
         strict_shaping: bool = False,
+        truncates: bool = False,
     ) -> None:
         self.num_envs = num_envs
         self.observation_space = observation_space(layout, observation)
         self.action_space = gymnasium.spaces.Discrete(NUM_ACTIONS)
         self.kitchens = Kitchens(layout, num_envs, strict_shaping=strict_shaping)
         self.observation, self._shaping_horizon = observation, shaping_horizon
-        self._steps = 0
+        self._truncates, self._steps = truncates, 0
 
     def reset(self, seed: int) -> Step:
         self.kitchens.reset()
@@ -49,16 +52,15 @@ class KitchenEnv(BatchedEnv):
         rewards = scores[:, None] + self._shaping_factor() * outcome.shaped
         self._steps += self.num_envs
         final_observations = final_masks = None
-        # Both observations show the end coming, so it is no truncation.
-        terminated = kitchens.state.clock >= HORIZON
-        if terminated[0]:
+        is_over = kitchens.state.clock[0] >= HORIZON
+        if is_over:
             final_observations, final_masks = kitchens.observe(self.observation), kitchens.masks()
             kitchens.reset()
         return Step(
             observations=kitchens.observe(self.observation),
             rewards=rewards,
-            terminated=terminated,
-            truncated=np.zeros(self.num_envs, bool),
+            terminated=np.full(self.num_envs, is_over and not self._truncates),
+            truncated=np.full(self.num_envs, is_over and self._truncates),
             final_observations=final_observations,
             action_masks=kitchens.masks(),
             final_action_masks=final_masks,

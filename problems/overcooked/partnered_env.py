@@ -30,7 +30,7 @@ class PartneredEnv(BatchedEnv):
         seats = self._learner_seats()
         self._actions.ravel()[seats] = actions
         step = self._env.step(self._actions)
-        if step.terminated[0]:
+        if step.final_observations is not None:
             self._draw_seats()
         return self._learner_view(step, seats)
 
