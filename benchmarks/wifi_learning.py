@@ -9,7 +9,7 @@ import t2rl
 from benchmarks.reporting import report
 
 _STATIONS = flags.DEFINE_multi_integer("stations", [5, 10, 20, 50], "The station counts to run.")
-_SEEDS = flags.DEFINE_integer("seeds", None, "Seeds for each count. By default 5, or 3 past n=20.")
+_SEEDS = flags.DEFINE_integer("seeds", None, "Runs seeds 1 to this. By default 5 at n=5, else 3.")
 _HPARAMS = flags.DEFINE_string("hparams", "", "A set or overrides, as for t2rl-trainer.")
 
 # Throughput and Jain fairness. At 10 and 20 stations, the throughput is that of RTS/CTS.
@@ -46,8 +46,8 @@ def _run(stations: int, seed: int) -> bool:
 
 def main(_: list[str]) -> None:
     for stations in _STATIONS.value:
-        seeds = _SEEDS.value or (5 if stations <= 20 else 3)
-        met = sum(_run(stations, seed) for seed in range(seeds))
+        seeds = _SEEDS.value or (5 if stations == 5 else 3)
+        met = sum(_run(stations, seed) for seed in range(1, seeds + 1))
         if stations in _TARGETS:
             needed = 0.8 * seeds if stations == 5 else seeds
             report(

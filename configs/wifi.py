@@ -77,7 +77,7 @@ def federated_dqn() -> HParams:
         eval_sample_actions=True,
         eval_epsilon=0.0,
         eval_warmup_epsilon=0.0,
-        local_eval_frequency=9600,
+        local_eval_frequency=16_000,
     )
 
 

@@ -27,6 +27,14 @@ def _is_due(heard: np.ndarray, turn_rounds: int) -> np.ndarray:
     return ~(heard[..., heard.shape[-1] - (turn_rounds - 1) :] == OWN_SUCCESS).any(-1)
 
 
+def _outcome_counts(heard: np.ndarray) -> np.ndarray:
+    """Returns [..., NUM_OUTCOMES]. Each station has bins of its own, so one pass counts for all."""
+    rows = heard.reshape(-1, heard.shape[-1])
+    bins = rows + NUM_OUTCOMES * np.arange(len(rows))[:, None]
+    counts = np.bincount(bins.ravel(), minlength=NUM_OUTCOMES * len(rows))
+    return counts.reshape(*heard.shape[:-1], NUM_OUTCOMES).astype(np.float32)
+
+
 def history_state(heard: np.ndarray) -> np.ndarray:
     """Returns [..., 2 * rounds]: each round's own action and outcome, as raw numbers."""
     pairs = np.stack([_transmitted(heard), heard], axis=-1, dtype=np.float32)
@@ -39,11 +47,10 @@ def summary_state(heard: np.ndarray, turn_rounds: int) -> np.ndarray:
     That is the outcomes one and two turns before the coming round, one-hot; each
     outcome's share of the last turn; and whether the station is due.
     """
-    last_turn = _ONE_HOT[heard[..., -turn_rounds:]]
     parts = [
-        last_turn[..., 0, :],
+        _ONE_HOT[heard[..., -turn_rounds]],
         _ONE_HOT[heard[..., -2 * turn_rounds]],
-        last_turn.sum(-2) / turn_rounds,
+        _outcome_counts(heard[..., -turn_rounds:]) / turn_rounds,
         _is_due(heard, turn_rounds)[..., None],
     ]
     return np.concatenate(parts, axis=-1)

@@ -54,6 +54,11 @@ class HearingTest(support.TestCase):
         state = hearing.summary_state(np.array([4, 3, 0, 1, 2]), turn_rounds=2)
         self.assertEqual(state.tolist(), [0, 1, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0.5, 0.5, 0, 0, 1])
 
+    def test_each_stations_summary_is_of_what_it_heard_itself(self):
+        heard = np.random.default_rng(0).integers(5, size=(3, 40, 14), dtype=np.int8)
+        alone = [[hearing.summary_state(each, 7) for each in channel] for channel in heard]
+        np.testing.assert_equal(hearing.summary_state(heard, 7), alone)
+
 
 class WifiEnvTest(support.TestCase):
     def test_taking_turns_reaches_the_ceiling_and_full_reward(self):
