@@ -77,7 +77,7 @@ def dqn_cim() -> HParams:
 
 @registry.register_hparams
 def maro_example() -> HParams:
-    """Containers: MARO's DQN example, 30 episodes of toy.4p_ssdd. It finds a policy and loses it."""
+    """Containers: MARO's DQN example, with a network for each port and its local reward."""
     decisions_an_episode, ports = 395, 4
     return _cim_hparams(
         "maro_dqn",

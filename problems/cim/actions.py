@@ -11,7 +11,7 @@ NO_MOVE = 10
 def quantities_of(status: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Returns signed quantities: 0 loads all it can, 10 moves nothing and 20 discharges all."""
     quantities = np.empty(len(status), np.int64)
-    _convert(status, np.require(indices, np.int64, "CW"), quantities)
+    _convert(status, indices.astype(np.int64), quantities)
     return quantities
 
 

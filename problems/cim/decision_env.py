@@ -73,7 +73,7 @@ class CimEnv:
         data_dir: sources.PathLike | None = None,
     ) -> None:
         source = sources.find(topology, data_dir)
-        self.configs = source.content
+        self.configs, self._enforces_capacity = source.content, enforce_port_capacity
         ticks = whole_number("durations", durations, 1, MOST_TICKS)
         self._resolution = whole_number("snapshot_resolution", snapshot_resolution, 1, MOST_TICKS)
         frames = -(-ticks // self._resolution)
@@ -151,7 +151,7 @@ class CimEnv:
             for quantity in self._quantities(action):
                 self.simulator.act(np.array([quantity]))
         self.simulator.advance()
-        metrics, self._event, self._done = outcome = self._outcome()
+        _, self._event, self._done = outcome = self._outcome()
         return outcome
 
     def _outcome(self) -> tuple[dict[str, int], DecisionEvent | None, bool]:
@@ -178,13 +178,18 @@ class CimEnv:
             raise ActionError("No decision is pending. An episode starts with step(None).")
         is_several = isinstance(action, list | tuple) and not isinstance(action, Action)
         load, discharge = event.action_scope
+        if is_several and self._enforces_capacity:
+            # Loading makes room in a port that is overfull only once the excess has gone.
+            port = self.simulator.state.ports[0, event.port_idx]
+            discharge += min(0, int(port["capacity"] - port["empty"] - port["full"]))
         quantities = []
         for each in action if is_several else [action]:
             quantity = _signed_quantity(each, event)
-            if not -max(load, 0) <= quantity <= discharge:
+            scope = ActionScope(max(load, 0), max(discharge, 0))
+            if not -scope.load <= quantity <= scope.discharge:
                 raise ActionError(
                     f"Cannot {each.action_type.value} {abs(quantity):,} empties at tick "
-                    f"{event.tick}: the scope is load={load:,}, discharge={discharge:,}."
+                    f"{event.tick}: the scope is load={scope.load}, discharge={scope.discharge}."
                 )
             load, discharge = load + quantity, discharge - quantity
             quantities.append(quantity)

@@ -12,6 +12,7 @@ from t2rl import registry
 from t2rl.agents.acting_policy import ActingHParams, on
 from t2rl.agents.dqn import DQN, DQNHParams
 from t2rl.agents.q_policy import QPolicy, QPolicyHParams
+from t2rl.env_problem import EnvProblem
 from t2rl.envs.batched import first_step
 from t2rl.errors import IncompatibleError, UsageError
 from t2rl.evaluation import Metrics
@@ -84,10 +85,11 @@ class PortNetworks(torch.nn.Module):
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         if torch.compiler.is_exporting():
             # An exported graph cannot branch on its input.
-            return sum(
+            masked = [
                 network(observations[:, :-1]) * (observations[:, -1:] == port)
                 for port, network in enumerate(self.ports)
-            )
+            ]
+            return torch.stack(masked).sum(0)
         outputs = observations.new_empty(len(observations), self.output_size)
         for port in observations[:, -1].unique().tolist():
             rows = observations[:, -1] == port
@@ -96,7 +98,7 @@ class PortNetworks(torch.nn.Module):
 
 
 class _PortPolicy(QPolicy):
-    def __init__(self, problem: CimProblem, model: Any) -> None:
+    def __init__(self, problem: EnvProblem, model: Any) -> None:
         super().__init__(problem, model)
         if model is PortNetworks:
             # Each port has heads of its own already.

@@ -84,7 +84,7 @@ class Simulator:
             raise ActionError(
                 f"The quantities must be {self.num_envs} whole numbers, not {quoted(quantities)}."
             )
-        refused = kernels.act(self.world, self.state, np.require(array, np.int64, "CW"))
+        refused = kernels.act(self.world, self.state, array.astype(np.int64))
         if refused >= 0:
             status = self.status[refused]
             raise ActionError(

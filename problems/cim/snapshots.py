@@ -1,6 +1,5 @@
 """MARO's `snapshot_list[kind][frames:indices:attributes]`, over one simulated episode."""
 
-import numbers
 from collections.abc import Iterable
 from typing import Any
 
@@ -94,15 +93,14 @@ class NodeSnapshots:
 
     def _read(self, stored: np.ndarray, nodes: np.ndarray, name: str) -> np.ndarray:
         """Returns [frames, nodes, slots]."""
+        topology, world = self._simulator.topology, self._simulator.world
         if self._kind == "matrices":
-            ports, vessels = len(self._simulator.world.ports), len(self._simulator.world.vessels)
-            matrix = np.split(stored, [ports, ports + vessels], 1)[
-                ATTRIBUTES["matrices"].index(name)
-            ]
+            ports = len(world.ports)
+            matrices = np.split(stored, [ports, ports + len(world.vessels)], 1)
+            matrix = matrices[ATTRIBUTES["matrices"].index(name)]
             return matrix.reshape(len(stored), 1, matrix.shape[1] * ports)[:, nodes]
         if name not in _STOP_LISTS:
             return stored[name][:, nodes, None]
-        topology, world = self._simulator.topology, self._simulator.world
         stops, vessels = self._simulator.state.stops[0], nodes[:, None]
         if name.startswith("past"):
             numbers = stored["next_loc_idx"][:, nodes, None] + np.arange(-topology.past_stops, 0)
@@ -129,6 +127,7 @@ def _whole_numbers(name: str, asked: Any, everything: range) -> np.ndarray:
     items = list(asked) if np.iterable(asked) else [asked]
     # Snapshots are floats, and a port that one names is often used as an index.
     for item in items:
-        if not (isinstance(item, numbers.Real) and abs(item) < 2**53 and item % 1 == 0):
+        is_number = isinstance(item, int | float | np.integer | np.floating)
+        if not (is_number and abs(item) < 2**53 and item % 1 == 0):
             raise UsageError(f"A snapshot's {name} must be whole numbers, not {quoted(asked)}.")
     return np.array(items or everything, np.int64)

@@ -137,7 +137,8 @@ def _ratios(nodes: Setting, period: int) -> tuple[float, ...]:
         points.insert(0, (0, 0))
     if points[-1][0] != period - 1:
         points.append((period - 1, 0))
-    return tuple(np.interp(np.arange(period), *zip(*points, strict=True)).tolist())
+    ticks, ratios = np.array(points).T
+    return tuple(np.interp(np.arange(period), ticks, ratios).tolist())
 
 
 def _ports(setting: Setting, total_containers: int) -> tuple[Port, ...]:

@@ -1,5 +1,7 @@
 """Python's `random.Random`, compiled, with its state in an array that each stream owns."""
 
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -8,8 +10,9 @@ _WORDS, _SHIFT = 624, 397
 STATE_SIZE = _WORDS + 1
 
 # Nothing in a kernel allocates, so arrays need no reference counts.
-kernel = numba.njit(cache=True, nogil=True, _nrt=False, error_model="numpy")
-inlined = numba.njit(cache=True, nogil=True, _nrt=False, error_model="numpy", forceinline=True)
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "_nrt": False, "error_model": "numpy"}
+kernel = numba.njit(**_OPTIONS)
+inlined = numba.njit(forceinline=True, **_OPTIONS)
 
 
 @kernel
