@@ -12,7 +12,7 @@ from absl import app, flags
 
 from benchmarks.reporting import report
 
-_SEED = flags.DEFINE_integer("seed", 0, "The run's seed.")
+_SEED = flags.DEFINE_integer("seed", 1, "The run's seed.")
 _OUTPUT_DIR = flags.DEFINE_string("output_dir", None, "A new folder in which to keep the run.")
 
 
@@ -29,10 +29,12 @@ def main(_: list[str]) -> None:
         )
         minutes = (time.perf_counter() - started) / 60
         summary = json.loads((folder / "summary.json").read_text())
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     # Linux counts kilobytes.
-    gigabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+    gigabytes = usage.ru_maxrss * 1024 / 1e9
     score, baseline = summary["eval"]["score"], summary["baselines"]["self_play"]
     report("Whole run", minutes, at_most=45, unit="minutes")
+    report("Its CPU time", (usage.ru_utime + usage.ru_stime) / 60, at_most=45, unit="minutes")
     report("Peak memory", gigabytes, at_most=4, unit="GB")
     report("Self-play agent with itself", baseline["score_with_itself"], at_least=150)
     report("Self-play agent with the held-out partners", baseline["score"])

@@ -12,7 +12,7 @@ from benchmarks.reporting import report
 _TARGETS = {"simple": (1_000_000, 250), "random3_m": (3_000_000, 150)}
 
 _LAYOUTS = flags.DEFINE_multi_enum("layout", list(_TARGETS), list(_TARGETS), "What to train on.")
-_SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "The seeds of the runs.")
+_SEEDS = flags.DEFINE_list("seeds", ["1", "2", "3"], "The seeds of the runs.")
 _OUTPUT_DIR = flags.DEFINE_string("output_dir", None, "Keeps the runs, so that they can resume.")
 
 

@@ -8,6 +8,8 @@ _FAST = {
     "model": "mlp",
     "hidden_sizes": (64, 64),
     "share_torso": True,
+    # The products are too small to gain from a second thread.
+    "num_threads": 1,
     "observation": "compact",
     "strict_shaping": True,
     # All episodes end in the same rollout, and the sudden fall in value would upset that update.
@@ -55,7 +57,7 @@ def fcp_overcooked() -> HParams:
     """Overcooked: both stages of fictitious co-play, for a CPU."""
     return updated(
         agent_hparams("fcp", **_FAST),
-        train_steps=36_000_000,
+        train_steps=32_000_000,
         num_envs=384,
         rollout_steps=40,
         sequence_length=8,

@@ -22,7 +22,7 @@ class FCPHParams(HParamGroup):
     """Stage 1. PPO's own hyperparameters are the learner's, in stage 2."""
 
     partner_steps: int = hparam(
-        2_000_000,
+        1_500_000,
         "Steps of each self-play run; fewer if stage 1 would exceed 80% of train_steps.",
         at_least=1,
     )

@@ -141,11 +141,13 @@ class KitchenEnvTest(support.TestCase):
         step = env.step(joint_actions(".", "!")[0])
         self.assertEqual((step.rewards.tolist(), step.scores.tolist()), ([[20, 20]], [20]))
 
-    def test_an_episode_ends_after_400_steps_and_the_next_begins(self):
-        env = KitchenEnv(load_layout("random3_m"), 2, "ppo")
+    @parameterized.parameters(False, True)
+    def test_an_episode_ends_after_400_steps_and_the_next_begins(self, truncates):
+        env = KitchenEnv(load_layout("random3_m"), 2, "ppo", truncates=truncates)
         first = env.reset(0)
         steps = [env.step(np.full((2, 2), state.EAST)) for _ in range(400)]
-        self.assertEqual([step.terminated.all() for step in steps], [False] * 399 + [True])
+        ends = [(step.terminated.all(), step.truncated.all()) for step in steps]
+        self.assertEqual(ends, [(False, False)] * 399 + [(not truncates, truncates)])
         np.testing.assert_array_equal(steps[-1].observations, first.observations)
         self.assertTrue(steps[-1].final_observations[..., -1].all())
 

@@ -81,8 +81,9 @@ class ChooseCheckpointsTest(support.TestCase):
 
 
 class SeatingTest(support.TestCase):
-    def test_each_run_of_a_cohort_plays_and_scores_in_its_own_kitchens(self):
-        inner = KitchenEnv(SIMPLE, 2 * 3)
+    @parameterized.parameters(False, True)
+    def test_each_run_of_a_cohort_plays_and_scores_in_its_own_kitchens(self, truncates):
+        inner = KitchenEnv(SIMPLE, 2 * 3, truncates=truncates)
         env, generator = IndependentPairsEnv(inner, runs=3), np.random.default_rng(0)
         crew = Crew([SCRIPTED], inner.kitchens)
         crew.take_seats(np.zeros((6, 2), int))
@@ -90,12 +91,16 @@ class SeatingTest(support.TestCase):
         for _ in range(state.HORIZON):
             actions = np.full((4, 3), state.STAY)
             actions[:, 1] = crew.act(generator)[2:4].ravel()
-            rewards += env.step(actions).rewards.mean(0)
+            step = env.step(actions)
+            rewards += step.rewards.mean(0)
+        self.assertEqual(step.truncated.tolist(), [truncates] * 4)
+        self.assertEqual(step.terminated.tolist(), [not truncates] * 4)
         self.assertGreater(rewards[1], 100)
         self.assertEqual(env.curve.tolist(), [[4 * state.HORIZON, 0, rewards[1], 0]])
 
-    def test_the_learner_gets_every_partner_in_both_seats_and_its_own_view(self):
-        inner = KitchenEnv(SIMPLE, 64)
+    @parameterized.parameters(False, True)
+    def test_the_learner_gets_every_partner_in_both_seats_and_its_own_view(self, truncates):
+        inner = KitchenEnv(SIMPLE, 64, truncates=truncates)
         env = PartneredEnv(inner, [RANDOM, Player("other")])
         step, first_seating = env.reset(0), env.crew.seating
         self.assertSameElements(map(tuple, first_seating), [(-1, 0), (-1, 1), (0, -1), (1, -1)])
