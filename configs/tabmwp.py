@@ -15,7 +15,7 @@ def prompt_pg() -> HParams:
     return agent_hparams(
         "prompt_pg",
         **defaults_of(*problem_groups, registry.model("text_encoder").hparam_group),
-        train_steps=1200,
+        train_steps=500,
         learning_rate=0.001,
         weight_decay=0.005,
         max_grad_norm=0.5,

@@ -12,7 +12,7 @@ from t2rl.errors import UsageError
 from t2rl.hparams import HParamGroup, hparam
 
 _MAX_TOKENS = 512
-_TEXTS_A_BATCH = 8
+_TEXTS_A_BATCH = 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -68,10 +68,10 @@ class SolverHParams(HParamGroup):
         choices=("auto", "float32", "bfloat16", "float16"),
     )
     solver_batch_tokens: int = hparam(
-        6144, "Local: the most prompt tokens in one batch.", at_least=1, may_change=True
+        4096, "Local: the most prompt tokens in one batch.", at_least=1, may_change=True
     )
     prefix_cache_megabytes: int = hparam(
-        640, "Local: memory for the shots' keys and values.", at_least=0, may_change=True
+        512, "Local: memory for the shots' keys and values.", at_least=0, may_change=True
     )
     base_url: str | None = hparam(
         None,
