@@ -2,7 +2,8 @@
 
 import dataclasses
 import statistics
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -52,6 +53,15 @@ class StationPolicy(QPolicy):
         if hparams.identical_start and self.copies > 1:
             sharing.reassign(self.network.parameters(), [0] * self.copies)
 
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Deals the saved networks out in turn, so that they serve any number of stations."""
+        dealt = dict(state_dict)
+        for name, own in self.network.named_parameters(prefix="network"):
+            saved = dealt.get(name)
+            if self.copies > 1 and torch.is_tensor(saved) and saved.shape[1:] == own.shape[1:]:
+                dealt[name] = saved[torch.arange(self.copies) % len(saved)]
+        return super().load_state_dict(dealt, *args, **kwargs)
+
     def explore(
         self,
         outputs: torch.Tensor,
@@ -71,7 +81,7 @@ class FederatedDQN(DQN):
     """Online and target networks are shared; replay and optimiser moments stay with a station."""
 
     hparam_groups = (*DQN.hparam_groups, FederatedHParams)  # type: ignore[assignment]
-    policy_class = StationPolicy
+    policy_class: ClassVar[type[QPolicy]] = StationPolicy
     step_unit = "rounds"
 
     env: WifiEnv

@@ -27,7 +27,7 @@ class WifiParallelEnv(pettingzoo.ParallelEnv):
         self.metadata = {"name": "t2rl_wifi_v0", "render_modes": []}
         self.render_mode = None
         self.possible_agents = [f"station_{index}" for index in range(env.num_agents)]
-        self.agents = []
+        self.agents: list[str] = []
         # Copies, so that each agent's space has its own random stream.
         self.observation_spaces = {
             agent: copy.deepcopy(env.observation_space) for agent in self.possible_agents

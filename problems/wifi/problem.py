@@ -202,10 +202,10 @@ def _ideal(throughput_mbps: float, collision_rate: float) -> Metrics:
 
 def _caveats(measurement: Measurement) -> list[str]:
     notes, channel = [], measurement.channels.hparams
-    delivered = measurement.tally.successes.any(1)
-    if not delivered.all():
+    silent = measurement.tally.successes.sum(1) == 0
+    if silent.any():
         notes.append(
-            f"{(~delivered).sum()} of the {len(delivered)} starts delivered nothing. They count "
+            f"{silent.sum()} of the {len(silent)} starts delivered nothing. They count "
             "as zero throughput, and their fairness is undefined."
         )
     if channel.offered_load_mbps:

@@ -11,6 +11,7 @@ from t2rl import registry
 from t2rl.agents.network import Headed, Network
 from t2rl.errors import UsageError
 from t2rl.evaluation import Evaluation
+from t2rl.problems.wifi import kernels
 from t2rl.problems.wifi import problem as wifi
 from t2rl.problems.wifi.network import ResidualMLP, ResidualMLPHParams
 from t2rl.trainer import checkpoints
@@ -120,11 +121,26 @@ class AgentTest(support.TestCase):
         agent, problem = agent_of("wifi_rl_5", "train_steps=16000"), plan.make_problem()
         self.assertLess(problem.validate(agent.policy)["throughput_mbps"], BEST_COIN_MBPS)
         last_logged = advance_to(agent, 16_000)[-1]
-        learnt = problem.validate(agent.policy)
+        measured = problem.measure(agent.policy, 500, "evaluation")
+        learnt = measured.metrics()
         self.assertGreater(learnt["throughput_mbps"], 5.35)
         self.assertGreater(learnt["jain"], 0.98)
         self.assertGreater(last_logged["jain"], 0.85)
+        # They hold one network, and the order of their turns is left to chance.
         self.assertTrue(stations_agree(agent.policy.network))
+        places = (measured.channels.heard[..., -15:] == kernels.OWN_SUCCESS).argmax(-1)
+        orders = ((places - places[:, :1]) % 15).argsort(1)
+        self.assertGreater(len(np.unique(orders, axis=0)), 3)
+
+    @parameterized.parameters((2, [0, 1]), (7, [0, 1, 2, 0, 1, 2, 0]))
+    def test_saved_networks_serve_another_number_of_stations(self, count, sources):
+        saved = agent_of("wifi_rl_5", "num_stations=3,identical_start=false").policy
+        policy = agent_of("wifi_rl_5", f"num_stations={count}").policy
+        policy.warm_start(saved.state_dict())
+        for new, old in zip(policy.parameters(), saved.parameters(), strict=True):
+            self.assertTrue(new.equal(old[sources]))
+        narrower = agent_of("wifi_rl_5", f"num_stations={count},hidden_size=8").policy
+        self.assertRaisesRegex(UsageError, "do not fit", narrower.warm_start, saved.state_dict())
 
     def test_coins_are_tossed_before_greedy_starts(self):
         agent = agent_of("wifi_rl_5", "greedy_starts=4,num_envs=1,train_steps=5")
