@@ -142,6 +142,8 @@ class Loop:
                 raise self._diverged(f"{name} is {'NaN' if math.isnan(value) else 'infinite'}")
             total, count = self.state.unlogged.get(name, (0.0, 0))
             self.state.unlogged[name] = (total + float(value), count + 1)
+        # An agent that enters a new stage leaves its old metrics behind.
+        self._shown = {name: value for name, value in self._shown.items() if name in metrics}
         for name, value in list(metrics.items())[:_METRICS_IN_PROGRESS_LINE]:
             if value is not None:
                 self._shown[name] = value if isinstance(value, int) else float(value)

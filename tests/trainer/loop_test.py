@@ -3,7 +3,7 @@ from unittest import mock
 
 from absl.testing import parameterized
 
-from t2rl import registry
+from t2rl import console, registry
 from t2rl.errors import DivergedError, UsageError
 from t2rl.trainer import checkpoints
 from tests.trainer.toy_case import ToyTestCase
@@ -45,6 +45,19 @@ class LoopTest(ToyTestCase):
     def test_a_line_holds_the_mean_since_the_last_one(self):
         self.train("lr=1,learning_rate_schedule=linear,log_step_count_steps=6,eval_freq=100")
         self.assertEqual(self.logged("learning_rate"), {6: 0.75, 8: 0.25})
+
+    def test_progress_drops_a_metric_that_is_no_longer_reported(self):
+        shown = {}
+
+        def update(_, step, metrics):
+            shown[step] = "early" in metrics
+
+        with (
+            self.after_step(4, lambda agent: {"early": 1.0}),
+            mock.patch.object(console.Progress, "update", update),
+        ):
+            self.train()
+        self.assertEqual(shown, {2: False, 4: True, 6: False, 8: False})
 
     def test_an_agents_metric_cannot_replace_the_step(self):
         with self.after_step(4, lambda agent: {"step": 0.5, "spread": math.nan, "unknown": None}):
