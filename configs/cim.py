@@ -20,7 +20,7 @@ def ppo_cim() -> HParams:
         model="mlp",
         hidden_sizes=(64, 64),
         activation="tanh",
-        train_steps=2_000_000,
+        train_steps=600_000,
         num_envs=128,
         rollout_steps=64,
         batch_size=1024,
@@ -41,7 +41,17 @@ def ppo_cim() -> HParams:
 @registry.register_hparams
 def ppo_cim_global() -> HParams:
     """Containers: ppo_cim for networks with many decisions a tick, such as global trade."""
-    return updated(ppo_cim(), eval_episodes=4)
+    # A step is a decision, so the same days ahead are more steps ahead.
+    return updated(
+        ppo_cim(),
+        train_steps=1_500_000,
+        num_envs=64,
+        rollout_steps=128,
+        discount=0.995,
+        gae_lambda=0.9,
+        validation_episodes=2,
+        eval_episodes=4,
+    )
 
 
 @registry.register_hparams

@@ -95,8 +95,8 @@ class CimBatch(BatchedEnv):
 
     Args:
         first_seed: Episodes take their seeds from the 2**31 that start here.
-        training: Shapes the rewards, and cuts the first episodes to different lengths, so that
-            a rollout holds every part of an episode.
+        training: Cuts the first episodes to different lengths, so that a rollout holds every
+            part of an episode.
     """
 
     def __init__(
@@ -111,11 +111,10 @@ class CimBatch(BatchedEnv):
         self.num_envs, self.decisions = num_envs, Decisions(topology, hparams, num_envs)
         self.observation_space = self.decisions.space
         self.action_space = gymnasium.spaces.Discrete(actions.NUM_ACTIONS)
-        self._first_seed, self._training, self._hparams = first_seed, training, hparams
+        self._first_seed, self._training = first_seed, training
         self._simulator = self.decisions.simulator
         self._seed: int | None = None
         self._episodes, self._counted_shortage, self._cut_ticks = np.zeros((3, num_envs), np.int64)
-        self._soon = 1 + hparams.stock_horizon * summary_state.lane_rates(topology).sum(1)
 
     def reset(self, seed: int) -> Step:
         self._seeds, self._seed = EpisodeSeeds(seed, self.num_envs), int(seed)
@@ -128,12 +127,10 @@ class CimBatch(BatchedEnv):
     def step(self, actions: np.ndarray) -> Step:
         if self._seed is None:
             raise UsageError("Call reset before step.")
-        status, weight = self._simulator.status, self._training * self._hparams.stock_weight
-        before = self._potential() if weight else 0
+        status = self._simulator.status
         self._simulator.step(self.decisions.quantities(actions))
         scores = (self._counted_shortage - status["container_shortage"]).astype(float)
         self._counted_shortage[:] = status["container_shortage"]
-        rewards = scores + weight * (self._potential() - before) if weight else scores
         terminated = status["done"] == 1
         truncated = status["tick"] >= self._cut_ticks
         truncated &= ~terminated
@@ -141,7 +138,7 @@ class CimBatch(BatchedEnv):
         if (ended := terminated | truncated).any():
             self._start(np.flatnonzero(ended))
             observations, final_observations = self.decisions.observe(), observations
-        rewards = rewards.astype(np.float32)[:, None]
+        rewards = scores.astype(np.float32)[:, None]
         return Step(observations, rewards, terminated, truncated, final_observations, scores=scores)
 
     def state_dict(self) -> dict[str, Any]:
@@ -153,11 +150,6 @@ class CimBatch(BatchedEnv):
         self._episodes, self._counted_shortage, self._cut_ticks = state["counters"].copy()
         self._simulator.load_state_dict(state["simulator"])
         return True
-
-    def _potential(self) -> np.ndarray:
-        ports = self._simulator.state.ports
-        stock = ports["empty"] + ports["on_consignee"]
-        return -np.exp(-stock / self._soon) @ self._soon
 
     def _start(self, envs: np.ndarray) -> None:
         numbers = zip(envs.tolist(), self._episodes[envs].tolist(), strict=True)

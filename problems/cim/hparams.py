@@ -23,10 +23,6 @@ class CimHParams(HParamGroup):
         "MARO's raw numbers, those and the port's index, or a scaled summary of the network.",
         choices=("example", "example_and_port", "summary"),
     )
-    stock_weight: float = hparam(
-        0.0, "In training, the worth of an empty where it will soon be booked.", at_least=0
-    )
-    stock_horizon: float = hparam(30.0, "The ticks of bookings that count as soon.", above=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -123,7 +123,6 @@ class MaroDQN(DQN):
             "num_envs=1": read(ActingHParams).num_envs == 1,
             "discount=0, as its reward looks ahead already": read(ActingHParams).discount == 0,
             "n_step=1": read(DQNHParams).n_step == 1,
-            "stock_weight=0, as it has a reward of its own": not problem.hparams.stock_weight,
             f"ticks above {example_state.REWARD_TICKS}": (
                 problem.hparams.ticks > example_state.REWARD_TICKS
             ),

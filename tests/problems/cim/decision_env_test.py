@@ -1,4 +1,6 @@
+import contextlib
 import functools
+import io
 
 import numpy as np
 from absl.testing import parameterized
@@ -10,6 +12,7 @@ from t2rl.problems.cim.decision_env import Action, ActionType, CimEnv, DecisionE
 from t2rl.problems.cim.simulator import ActionError
 from tests import support
 from tests.problems.cim.networks import MILL, TOWN, write_shuttle
+from tests.trainer.manual_test import blocks
 
 LOAD, DISCHARGE = ActionType.LOAD, ActionType.DISCHARGE
 NOISY = "toy.4p_ssdd_l0.8"
@@ -212,3 +215,15 @@ class UnderVectorEnvTest(support.TestCase):
         self.assertLen({metrics["order_requirements"] for metrics in final.values()}, 3)
         for index, seed in envs.get("seed").items():
             self.assertEqual(finish(CimEnv(NOISY, seed=seed), load_all), final[index])
+
+
+class ManualTest(support.TestCase):
+    def test_its_examples_run(self):
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            exec(blocks("cim.md", "python"), {})
+        self.assertStartsWith(printed.getvalue(), "{'order_requirements': 200000, ")
+
+    def test_its_topology_can_be_simulated(self):
+        path = self.scratch() / "config.yml"
+        path.write_text(blocks("cim.md", "yaml"), "utf-8")
+        self.assertBetween(finish(CimEnv(path))["order_requirements"], 1800, 2200)
