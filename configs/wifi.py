@@ -83,7 +83,7 @@ def federated_dqn() -> HParams:
 
 @registry.register_hparams
 def frma_original() -> HParams:
-    """Wi-Fi: the values of FRMA's own Config, counted in rounds. Expect a monopoly."""
+    """Wi-Fi: the values of FRMA's own Config, in rounds. Stations may fall silent."""
     return updated(
         federated_dqn_history(),
         train_steps=10_000,
