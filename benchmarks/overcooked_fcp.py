@@ -32,14 +32,15 @@ def main(_: list[str]) -> None:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     # Linux counts kilobytes.
     gigabytes = usage.ru_maxrss * 1024 / 1e9
-    score, baseline = summary["eval"]["score"], summary["baselines"]["self_play"]
+    score = summary["eval"]["score"]
     report("Whole run", minutes, at_most=45, unit="minutes")
     report("Its CPU time", (usage.ru_utime + usage.ru_stime) / 60, at_most=45, unit="minutes")
     report("Peak memory", gigabytes, at_most=4, unit="GB")
-    report("Self-play agent with itself", baseline["score_with_itself"], at_least=150)
-    report("Self-play agent with the held-out partners", baseline["score"])
     report("FCP agent with the held-out partners", score, at_least=80)
-    report("FCP over self-play", score / baseline["score"], at_least=1.5, unit="times")
+    for name, baseline in summary["baselines"].items():
+        report(f"{name} with itself", baseline["score_with_itself"], at_least=150)
+        report(f"{name} with the held-out partners", baseline["score"])
+        report(f"FCP over {name}", score / baseline["score"], at_least=1.5, unit="times")
 
 
 if __name__ == "__main__":

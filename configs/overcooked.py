@@ -63,6 +63,9 @@ def fcp_overcooked() -> HParams:
         sequence_length=8,
         batch_size=2048,
         memory_size=32,
+        # Among able partners from the start, the learner only fills pots, and never serves.
+        practice_fraction=0.15,
+        later_entropy_weights=(0.04, 0.003),
         reward_shaping_horizon=12_000_000,
         eval_episodes=20,
         local_eval_frequency=1_000_000,

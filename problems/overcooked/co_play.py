@@ -25,12 +25,14 @@ class CoPlayProblem(OvercookedProblem):
 
     Attributes:
         stage: The one stage of partners to train and validate with, or None for all.
+        practice_steps: The first steps of training, in which the learner plays with itself.
     """
 
     hparam_groups = (*OvercookedProblem.hparam_groups, PartnerHParams)
     default_hparams_set = "fcp_overcooked"
 
     stage: str | None = None
+    practice_steps = 0
     _has_begun = False
 
     @functools.cached_property
@@ -59,7 +61,8 @@ class CoPlayProblem(OvercookedProblem):
         return layout or actors
 
     def make_batched_env(self, num_envs: int, *, training: bool) -> PartneredEnv:
-        env = PartneredEnv(self.make_kitchen_env(num_envs, training=training), self.partners)
+        kitchens = self.make_kitchen_env(num_envs, training=training)
+        env = PartneredEnv(kitchens, self.partners, self.practice_steps if training else 0)
         self._has_begun = True
         return env
 
@@ -86,10 +89,12 @@ class CoPlayProblem(OvercookedProblem):
         groups = [*(entry.stage for entry in entries), SCRIPTED.name]
         players = {"policy": self._player(policy)}
         notes = [] if entries else ["There are no held-out actors, only the scripted cook."]
-        if baseline := self._best_self_player():
-            players["self_play"] = baseline
+        if ranked := self._self_players():
+            best, median = ranked[-1], ranked[len(ranked) // 2]
+            players |= {"self_play": best, "median_self_play": median}
             notes.append(
-                f"self_play is {baseline.name}, the final partner that is best with itself."
+                f"Of the {len(ranked)} final partners that are not held out, self_play is the best "
+                f"with itself ({best.name}), and median_self_play the middle one ({median.name})."
             )
         console.say(f"Evaluating with {len(partners)} partners, {episodes} episodes in each seat.")
         metrics, means = {}, {}
@@ -125,18 +130,18 @@ class CoPlayProblem(OvercookedProblem):
     def _of_stage(self, entries: list[Entry]) -> list[Entry]:
         return [entry for entry in entries if self.stage in (None, entry.stage)]
 
-    def _best_self_player(self) -> Player | None:
-        """Returns the strongest fully trained self-play agent that is not held out."""
+    def _self_players(self) -> list[Player]:
+        """Returns the fully trained agents that are not held out, the best with itself last."""
         finals = []
         for role in (TRAINING, VALIDATION):
             entries = [entry for entry in self.pool.available(role) if entry.stage == "final"]
             finals += self.pool.players(role, entries)
         if not finals:
-            return None
+            return []
         episodes = self.context.read(ScoringHParams).validation_episodes
         pairs = [(player, player) for player in finals]
         scores = cross_play.play(self.layout, pairs, episodes, self.context.seed_for("validation"))
-        return finals[scores.mean(1).argmax()]
+        return [finals[index] for index in scores.mean(1).argsort(kind="stable")]
 
 
 def _metrics(scores: np.ndarray, groups: Sequence[str | None]) -> dict[str, float | None]:

@@ -19,7 +19,7 @@ _MOST_SHARE_OF_STAGE_1 = 0.8
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FCPHParams(HParamGroup):
-    """Stage 1. PPO's own hyperparameters are the learner's, in stage 2."""
+    """The two stages. PPO's own hyperparameters are the learner's, in stage 2."""
 
     partner_steps: int = hparam(
         1_500_000,
@@ -30,6 +30,9 @@ class FCPHParams(HParamGroup):
     partner_hparams: tuple[str, ...] = hparam((), "Overrides of that set, as [name=value,...].")
     partners_at_once: int = hparam(
         12, "Self-play runs stacked into one network; only an mlp allows above 1.", at_least=1
+    )
+    practice_fraction: float = hparam(
+        0.0, "The first share of stage 2, which is self-play.", at_least=0, at_most=1
     )
 
     def partner_values(self) -> dict[str, Any]:
@@ -166,6 +169,7 @@ class FCP(Agent):
 
     def _begin_stage_2(self) -> PPO:
         steps = self._train_steps - self._recruited * self._partner_steps
+        self._problem.practice_steps = int(self._hparams.practice_fraction * steps)
         self._learner = PPO(self._problem, self._policy, steps)
         console.say(f"Stage 2: {steps:,} steps with {len(self._problem.partners)} frozen partners.")
         return self._learner

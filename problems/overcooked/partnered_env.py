@@ -11,13 +11,21 @@ from t2rl.problems.overcooked.players import NOBODY, Crew, Player
 
 
 class PartneredEnv(BatchedEnv):
-    """For each episode, each kitchen draws a partner and the learner's seat, uniformly."""
+    """For each episode, each kitchen draws a partner and the learner's seat, uniformly.
 
-    def __init__(self, env: KitchenEnv, partners: Sequence[Player]) -> None:
+    Args:
+        practice_steps: Episodes that begin within these steps are self-play. Kitchens 2k and
+            2k + 1 are then twins: the learner has one seat of each, and its actions go to both.
+    """
+
+    def __init__(
+        self, env: KitchenEnv, partners: Sequence[Player], practice_steps: int = 0
+    ) -> None:
         self.num_envs = env.num_envs
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.crew = Crew(partners, env.kitchens)
         self._env, self._num_partners = env, len(partners)
+        self._practice_left = practice_steps
         self._generator = np.random.default_rng(0)
         self._actions = np.zeros((env.num_envs, 2), np.int64)
 
@@ -29,7 +37,12 @@ class PartneredEnv(BatchedEnv):
     def step(self, actions: np.ndarray) -> Step:
         seats = self._learner_seats()
         self._actions.ravel()[seats] = actions
+        if self._is_practice:
+            # Of an odd number, the last kitchen has no twin, and its cooks act alike.
+            twins = np.minimum(np.arange(self.num_envs) ^ 1, self.num_envs - 1)
+            self._actions.ravel()[seats ^ 1] = actions[twins]
         step = self._env.step(self._actions)
+        self._practice_left -= self.num_envs
         if step.final_observations is not None:
             self._draw_seats()
         return self._learner_view(step, seats)
@@ -40,21 +53,32 @@ class PartneredEnv(BatchedEnv):
             "crew": self.crew.state_dict(),
             "generator": self._generator.bit_generator.state,
             "actions": self._actions.copy(),
+            "practice_left": self._practice_left,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         self.crew.load_state_dict(state["crew"])
         self._generator.bit_generator.state = state["generator"]
-        self._actions = state["actions"].copy()
+        self._actions, self._practice_left = state["actions"].copy(), state["practice_left"]
         return self._env.load_state_dict(state["env"])
 
     def _draw_seats(self) -> None:
         seating = np.full((self.num_envs, 2), NOBODY)
-        sides, partners = self._generator.integers([2, self._num_partners], size=seating.shape).T
-        seating[np.arange(self.num_envs), sides] = partners
+        if self._practice_left <= 0:
+            sides, partners = self._generator.integers(
+                [2, self._num_partners], size=seating.shape
+            ).T
+            seating[np.arange(self.num_envs), sides] = partners
         self.crew.take_seats(seating)
 
+    @property
+    def _is_practice(self) -> bool:
+        return bool((self.crew.seating[0] == NOBODY).all())
+
     def _learner_seats(self) -> np.ndarray:
+        if self._is_practice:
+            kitchens = np.arange(self.num_envs)[:, None]
+            return 2 * kitchens + kitchens % 2
         return np.flatnonzero(self.crew.seating == NOBODY)[:, None]
 
     def _learner_view(self, step: Step, earlier_seats: np.ndarray) -> Step:

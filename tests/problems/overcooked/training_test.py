@@ -114,6 +114,19 @@ class SeatingTest(support.TestCase):
                 self.assertSameElements(inner.kitchens.state.cooks[is_learner][:, 1], [state.WEST])
         self.assertTrue((env.crew.seating != first_seating).any())
 
+    def test_practice_is_self_play_until_its_last_episode_ends(self):
+        env = PartneredEnv(KitchenEnv(SIMPLE, 5, shaping_horizon=0), [RANDOM], practice_steps=1)
+        both_seats = KitchenEnv(SIMPLE, 2, shaping_horizon=0)
+        env.reset(0)
+        for actions in np.random.default_rng(0).integers(6, size=(state.HORIZON - 1, 5, 1)):
+            step, expected = env.step(actions), both_seats.step(actions[:4].reshape(2, 2))
+            np.testing.assert_array_equal(step.rewards[:4, 0], expected.rewards.ravel())
+            np.testing.assert_array_equal(
+                step.observations[:4, 0], np.vstack(expected.observations)
+            )
+        env.step(actions)
+        self.assertEqual(np.sort(env.crew.seating).tolist(), [[NOBODY, 0]] * 5)
+
     def test_stacked_partners_act_as_each_would_alone(self):
         values = registry.hparams("ppo_overcooked").values() | TINY_PPO
         cohort = Cohort(SIMPLE, values, runs=3, steps=2, seed=0, device="cpu")
@@ -152,7 +165,8 @@ class FCPTest(RunTestCase):
         rows = [table[f"policy, seat {seat}"] for seat in range(2)]
         self.assertEqual([*rows[0]], ["held_out1_1", "held_out1_2", "held_out1_3", "scripted"])
         self.assertEqual(summary["eval"]["score"], np.mean([[*row.values()] for row in rows]))
-        self.assertGreater(summary["baselines"]["self_play"]["score_with_scripted"], 0)
+        for baseline in ("self_play", "median_self_play"):
+            self.assertGreater(summary["baselines"][baseline]["score_with_scripted"], 0)
         self.assertIn("Cross-play with held-out", (folder / "report.html").read_text())
 
         self.quicken()
@@ -184,6 +198,18 @@ class FCPTest(RunTestCase):
         for path in (*straight.rglob("*actor.pt"), straight / "metrics.jsonl"):
             self.assertEqual((folder / path.relative_to(straight)).read_bytes(), path.read_bytes())
         self.assertEqual(t2rl.evaluate(folder)["baselines"], expected["baselines"])
+
+    def test_stage_2_from_a_runs_own_files_gives_the_same_learner(self):
+        self.quicken()
+        whole, expected = self.train(**TINY_FCP)
+        files = whole / "pool/simple/fcp/s2"
+        folder, summary = self.train(
+            **TINY_FCP | {"train_steps": 240, "population": files / "train-s6-sp-1.yml"},
+            validation_population=files / "validation.yml",
+            held_out_population=files / "held_out.yml",
+        )
+        self.assertEqual((folder / "actor.pt").read_bytes(), (whole / "actor.pt").read_bytes())
+        self.assertEqual(summary["baselines"], expected["baselines"])
 
     def test_the_partners_that_a_file_names_are_trained_and_then_reused(self):
         self.quicken()
