@@ -11,10 +11,12 @@ def ppo() -> HParams:
     return agent_hparams(
         "ppo",
         train_steps=204_800,
+        num_threads=1,
         num_envs=16,
         rollout_steps=64,
         num_epochs=6,
         entropy_weight=0.003,
+        overshoot_weight=0.3,
         normalize_observations=True,
         normalize_rewards=True,
         learning_rate=2e-3,
@@ -71,7 +73,7 @@ def ppo_cart_pole() -> HParams:
         ppo(),
         model="mlp",
         activation="tanh",
-        train_steps=102_400,
+        train_steps=65_536,
         num_envs=64,
         rollout_steps=32,
         num_epochs=4,
@@ -87,11 +89,10 @@ def ppo_pendulum() -> HParams:
     return updated(
         ppo(),
         model="mlp",
-        activation="tanh",
+        train_steps=61_440,
         discount=0.95,
-        num_epochs=8,
-        entropy_weight=0.0,
-        learning_rate=3e-3,
+        num_epochs=10,
+        batch_size=128,
     )
 
 
@@ -118,22 +119,25 @@ def ppo_pixels() -> HParams:
 
 @registry.register_hparams
 def dqn() -> HParams:
-    """Any environment with discrete actions: double, dueling, 5-step DQN."""
+    """Any environment with discrete actions: double, dueling, 10-step DQN."""
     return agent_hparams(
         "dqn",
-        train_steps=160_000,
-        num_envs=16,
+        train_steps=192_000,
+        num_threads=1,
+        num_envs=64,
+        reward_scale=0.1,
         replay_size=200_000,
         batch_size=256,
-        train_frequency=32,
-        target_update_interval=1600,
+        train_frequency=64,
+        target_update_interval=1920,
         double_q=True,
         dueling=True,
-        n_step=5,
-        epsilon_end=0.05,
+        n_step=10,
+        # With less, the replay holds too few recoveries, and CartPole's cart drifts off.
+        epsilon_end=0.4,
         exploration_fraction=0.3,
         normalize_observations=True,
-        learning_rate=2e-3,
+        learning_rate=4e-3,
         learning_rate_schedule="linear",
         max_grad_norm=10.0,
     )
@@ -142,4 +146,4 @@ def dqn() -> HParams:
 @registry.register_hparams
 def dqn_mountain_car() -> HParams:
     """MountainCar: DQN, tuned."""
-    return updated(dqn(), train_steps=240_000, exploration_fraction=0.1, discount=0.98)
+    return updated(dqn(), num_envs=16, epsilon_end=0.05, exploration_fraction=0.1)

@@ -151,8 +151,9 @@ class GymProblem(T2TBatch, EnvProblem):
     @functools.cached_property
     def _example(self) -> gymnasium.Env:
         """A closed environment, to read spaces and metadata from."""
-        with self.env_factory()() as env:
-            return env
+        env = self.env_factory()()
+        env.close()
+        return env
 
     def _by_id(self, **options: Any) -> Callable[[], gymnasium.Env]:
         # By its spec, since a worker has not imported the module that registered the id.

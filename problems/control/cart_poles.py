@@ -12,7 +12,7 @@ class CartPoles(BatchedEnv):
     """Left alone, Gymnasium's class spends a step on each reset, which is no real transition."""
 
     def __init__(self, num_envs: int, max_episode_steps: int | None = None) -> None:
-        limit = {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
+        limit: Any = {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
         self._poles: Any = gymnasium.make_vec(
             "CartPole-v1", num_envs, "vector_entry_point", **limit
         )

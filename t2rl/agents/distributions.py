@@ -113,6 +113,7 @@ class Gaussian(Distribution):
     _high: torch.Tensor
     _middle: torch.Tensor
     _reach: torch.Tensor
+    _bounded: torch.Tensor
 
     def __init__(self, space: gymnasium.spaces.Box, copies: int, log_std: float) -> None:
         super().__init__()
@@ -121,7 +122,7 @@ class Gaussian(Distribution):
         # Some environments write the largest float for no bound.
         bounded = np.maximum(abs(space.low), abs(space.high)) < 1e30
         low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
-        arrays = {"_low": space.low, "_high": space.high}
+        arrays = {"_low": space.low, "_high": space.high, "_bounded": bounded}
         for name, array in {
             **arrays,
             "_middle": (low + high) / 2,
@@ -144,6 +145,13 @@ class Gaussian(Distribution):
 
     def entropy(self, outputs: torch.Tensor, masks: Masks) -> torch.Tensor:
         return (self.log_std.mean() + _LOG_ROOT_TWO_PI + 0.5) * self.num_outputs
+
+    def overshoot(self, outputs: torch.Tensor) -> torch.Tensor:
+        """Returns the mean square of how far the means lie beyond their bounds.
+
+        Out there every sample is clipped to the same action, so nothing else brings a mean back.
+        """
+        return (torch.nn.functional.softshrink(outputs, 1.0).square() * self._bounded).mean()
 
     def to_env(self, actions: torch.Tensor) -> torch.Tensor:
         scaled = (self._middle + self._reach * actions).clamp(self._low, self._high)

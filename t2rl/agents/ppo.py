@@ -12,6 +12,7 @@ from t2rl import registry, schedules
 from t2rl.agents import rl_math
 from t2rl.agents.acting_policy import ActingHParams, masks_on, on
 from t2rl.agents.actor_critic import ActorCritic, ActorCriticHParams
+from t2rl.agents.distributions import Gaussian
 from t2rl.agents.env_agent import EnvAgent
 from t2rl.agents.normalization import ReturnScaler
 from t2rl.agents.rollout import Rollout
@@ -46,6 +47,9 @@ class PPOHParams(HParamGroup):
     entropy_weight: float = hparam(0.0, "The weight of the entropy bonus at first.", at_least=0)
     later_entropy_weights: tuple[float, ...] = hparam(
         (), "Its values at evenly spaced points up to the end, joined by lines.", at_least=0
+    )
+    overshoot_weight: float = hparam(
+        0.0, "The penalty on a continuous action's mean beyond its bounds.", at_least=0
     )
     normalize_advantages: bool = hparam(True, "Standardise them in each minibatch.")
     normalize_rewards: bool = hparam(False, "Divide rewards by the spread of the return.")
@@ -219,6 +223,8 @@ class PPO(EnvAgent):
         loss = policy_loss.add(value_loss, alpha=hparams.value_weight)
         if entropy_weight:
             loss = loss.sub(policy.distribution.entropy(outputs, masks), alpha=entropy_weight)
+        if hparams.overshoot_weight and isinstance(policy.distribution, Gaussian):
+            loss = loss.add(policy.distribution.overshoot(outputs), alpha=hparams.overshoot_weight)
         self.optimization.descend(loss, copies=policy.copies)
         return policy_loss, value_loss, log_ratios
 

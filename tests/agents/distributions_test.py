@@ -42,6 +42,11 @@ class DistributionsTest(absltest.TestCase):
         actions = distribution_for(space, 1, 0.0).to_env(T([[0.5, -3.0, 7.0]]))
         self.assertEqual(actions.tolist(), [[17.5, 10, 7]])
 
+    def test_only_a_mean_beyond_two_bounds_overshoots(self):
+        space = spaces.Box(np.float32([10, 10, 10, 0]), np.float32([20, 20, 20, np.inf]))
+        overshoot = distribution_for(space, 1, 0.0).overshoot(T([[0.5, -3.0, 2.0, 7.0]]))
+        self.assertEqual(overshoot.item(), (4 + 1) / 4)
+
     def test_other_spaces_are_refused(self):
         with self.assertRaisesRegex(IncompatibleError, "ActionWrapper"):
             distribution_for(spaces.Box(0, 3, (2,), int), 1, 0.0)

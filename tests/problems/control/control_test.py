@@ -105,7 +105,8 @@ class ResumeTest(support.TestCase):
 
     def test_without_its_replay_a_run_refills_it_before_it_learns(self):
         folder = self.scratch()
-        hparams = f"dqn,save_replay=false,learning_starts=320,log_step_count_steps=160,{QUICK}"
+        pace = "num_envs=16,train_frequency=32,learning_starts=320,log_step_count_steps=160"
+        hparams = f"dqn,save_replay=false,{pace},{QUICK}"
         for steps in (640, 1280):
             t2rl.train("cart_pole", hparams, train_steps=steps, output_dir=folder)
         lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
