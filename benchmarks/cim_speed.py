@@ -30,7 +30,7 @@ _REPEATS = flags.DEFINE_integer("repeats", 3, "Timings of each kind; the median 
 
 _TICKS = 1120
 # The episodes in our batch, in the batch that is made ten times larger, and of MARO's.
-_TOPOLOGIES = {"toy.4p_ssdd_l0.0": (256, 64, 5), "global_trade.22p_l0.8": (32, 4, 1)}
+_TOPOLOGIES = {"toy.4p_ssdd_l0.0": (256, 128, 5), "global_trade.22p_l0.8": (32, 16, 1)}
 # Ten times the work may cost this many times as much, which allows for the processor's caches.
 _MOST_GROWTH = 13
 _UNIT = "ticks a CPU-second"

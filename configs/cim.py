@@ -44,11 +44,10 @@ def ppo_cim_global() -> HParams:
     # A step is a decision, so the same days ahead are more steps ahead.
     return updated(
         ppo_cim(),
-        train_steps=1_500_000,
         num_envs=64,
         rollout_steps=128,
         discount=0.995,
-        gae_lambda=0.9,
+        gae_lambda=0.95,
         validation_episodes=2,
         eval_episodes=4,
     )
