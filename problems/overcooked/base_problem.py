@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 
@@ -12,6 +12,7 @@ from t2rl.context import DataSource
 from t2rl.env_problem import EnvProblem
 from t2rl.errors import UsageError
 from t2rl.evaluation import Picture
+from t2rl.hparams import HParamGroup
 from t2rl.problems.overcooked import CUSTOM, actor_files, drawing
 from t2rl.problems.overcooked.hparams import CookHParams, LayoutHParams, ScoringHParams
 from t2rl.problems.overcooked.kitchen_env import KitchenEnv
@@ -27,7 +28,11 @@ class OvercookedProblem(EnvProblem):
         layout_name: A built-in layout, the path of a .layout file, or CUSTOM.
     """
 
-    hparam_groups = (LayoutHParams, CookHParams, ScoringHParams)
+    hparam_groups: ClassVar[tuple[type[HParamGroup], ...]] = (
+        LayoutHParams,
+        CookHParams,
+        ScoringHParams,
+    )
     headline_metric = "score"
     default_model = "mlp"
     frames_per_second = drawing.FRAMES_PER_SECOND

@@ -97,7 +97,8 @@ class CoPlayProblem(OvercookedProblem):
                 f"with itself ({best.name}), and median_self_play the middle one ({median.name})."
             )
         console.say(f"Evaluating with {len(partners)} partners, {episodes} episodes in each seat.")
-        metrics, means = {}, {}
+        metrics = {}
+        means: dict[str, np.ndarray] = {}
         for name, player in players.items():
             scores = cross_play.play_in_both_seats(self.layout, player, partners, episodes, seed)
             alone = cross_play.play(self.layout, [(player, player)], episodes, seed)
@@ -105,12 +106,16 @@ class CoPlayProblem(OvercookedProblem):
             means |= {f"{name}, seat {seat}": scores[:, seat].mean(1) for seat in range(2)}
         names = [partner.name for partner in partners]
         table = {row: dict(zip(names, each.tolist(), strict=True)) for row, each in means.items()}
+        labels = [
+            name if group in (None, name) else f"{name} ({group})"
+            for name, group in zip(names, groups, strict=True)
+        ]
         return Evaluation(
             metrics=metrics.pop("policy"),
             baselines=metrics,
             notes=notes,
             sections=[
-                cross_play.heat_map(np.array(list(means.values())), list(means), names),
+                cross_play.heat_map(np.array(list(means.values())), list(means), labels),
                 self.animation(policy, "The start of an episode with a held-out partner"),
             ],
             documents={

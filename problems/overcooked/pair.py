@@ -25,7 +25,7 @@ from t2rl.problems.overcooked.population import read_population
 def load_agents(agents: Sequence[str | os.PathLike[str]], layout: Layout) -> list[Player]:
     """Returns the players that the command's arguments stand for."""
     players = []
-    for agent in dict.fromkeys(map(os.fspath, agents)):
+    for agent in dict.fromkeys(os.fspath(each) for each in agents):
         path = files.user_path(agent)
         if agent in (SCRIPTED.name, RANDOM.name):
             players.append(SCRIPTED if agent == SCRIPTED.name else RANDOM)

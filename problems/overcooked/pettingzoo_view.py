@@ -43,7 +43,8 @@ class OvercookedParallelEnv(pettingzoo.ParallelEnv):
         self._kitchens = Kitchens(load_layout(layout, rules), 1)
         self._observation, self._shaping, self.render_mode = observation, shaping, render_mode
         self._score = 0.0
-        self.possible_agents, self.agents = list(_AGENTS), []
+        self.possible_agents = list(_AGENTS)
+        self.agents: list[str] = []
         self.observation_spaces = {
             agent: observation_space(self._kitchens.layout, observation) for agent in _AGENTS
         }

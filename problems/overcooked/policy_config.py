@@ -29,7 +29,7 @@ class _Inert:
     __slots__ = ("state",)
 
     def __init__(self, *arguments: Any) -> None:
-        self.state = None
+        self.state: Any = None
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
@@ -62,7 +62,7 @@ def read_policy_config(path: pathlib.Path) -> dict[str, Any]:
             "standard actor needs none."
         ) from error
     match loaded:
-        case (_Inert(state=dict(arguments)), _, _, _):
+        case (_Inert(state=dict() as arguments), _, _, _):
             plain = (str, int, float, type(None))
             return {name: value for name, value in arguments.items() if isinstance(value, plain)}
     raise UsageError(f"{path} is not a policy config: a tuple of arguments and three spaces.")

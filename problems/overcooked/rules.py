@@ -40,7 +40,9 @@ from t2rl.problems.overcooked.state import (
 
 # Without numba's runtime, arrays are not reference-counted and an allocation does not compile.
 # numba's cache notices edits to a kernel's own file only, so kernels call none from another.
-kernel = numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True, error_model="numpy")
+kernel = numba.njit(  # type: ignore[call-overload]
+    cache=True, nogil=True, _nrt=False, forceinline=True, error_model="numpy"
+)
 
 
 @kernel

@@ -89,6 +89,7 @@ class ScriptedCook:
         self, held: Item, pots: dict[int, Item], counters: dict[int, Item], seat: int
     ) -> list[list[int]]:
         kind = held[state.KIND]
+        next_best: list[int]
         if kind == SOUP:
             uses, next_best = self._cells_of[state.HATCH] * self._is_on_order(held), []
         else:

@@ -73,7 +73,8 @@ class Kitchens:
         is_well_formed = actions.shape == shape and actions.dtype.kind in "iu"
         if not (is_well_formed and actions.min() >= 0 and actions.max() < NUM_ACTIONS):
             raise UsageError(f"Actions must be whole numbers from 0 to 5, in the shape {shape}.")
-        outcome = Outcome(*np.empty((2, *shape), np.float32), np.empty(shape, np.int64))
+        sparse, shaped = np.empty((2, *shape), np.float32)
+        outcome = Outcome(sparse, shaped, np.empty(shape, np.int64))
         self._run(rules.step_kitchens, np.array(actions, np.int64, order="C"), *outcome)
         return outcome
 
