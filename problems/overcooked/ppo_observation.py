@@ -72,13 +72,8 @@ def _draw_recipe_item(tables: Tables, items: np.ndarray, slot: int, channels: np
 
 
 @kernel
-def draw_view(tables: Tables, state: State, index: int, me: int, view: np.ndarray) -> None:
-    """Adds one kitchen's cooks and items to `view`, which holds a backdrop."""
+def _draw_items(tables: Tables, state: State, index: int, view: np.ndarray) -> None:
     cooks, items = state.cooks[index], state.items[index]
-    for role in range(2):
-        cook = me ^ role
-        view[cooks[cook, CELL], role] = 1
-        view[cooks[cook, CELL], 2 + 4 * role + cooks[cook, FACING]] = 1
     for slot in range(len(items)):
         if items[slot, KIND] != NOTHING:
             cell = cooks[slot, CELL] if slot < FIRST_POT else tables.slot_cells[slot]
@@ -90,15 +85,30 @@ def draw_view(tables: Tables, state: State, index: int, me: int, view: np.ndarra
 
 
 @kernel
-def draw_views(tables: Tables, state: State, views: np.ndarray) -> None:
+def _copy(source: np.ndarray, destination: np.ndarray) -> None:
+    for at in range(len(source)):
+        destination[at] = source[at]
+
+
+@kernel
+def _draw_views(
+    tables: Tables, state: State, planes: np.ndarray, views: np.ndarray, flat_views: np.ndarray
+) -> None:
     for index in range(len(views)):
-        for me in range(2):
-            draw_view(tables, state, index, me, views[index, me])
+        is_urgent = HORIZON - state.clock[index] < _URGENT_STEPS
+        _copy(planes[int(is_urgent)], flat_views[index, 0])
+        _draw_items(tables, state, index, views[index, 0])
+        # The two views differ only in the cooks.
+        _copy(flat_views[index, 0], flat_views[index, 1])
+        for cook in range(2):
+            cell, facing = state.cooks[index, cook, CELL], state.cooks[index, cook, FACING]
+            for role in range(2):
+                views[index, cook ^ role, cell, role] = 1
+                views[index, cook ^ role, cell, 2 + 4 * role + facing] = 1
 
 
 def observe(tables: Tables, state: State, planes: np.ndarray, views: np.ndarray) -> None:
     """Fills `views`, which is [N, 2, cells, channels], given the layout's `backdrops`."""
-    is_urgent = HORIZON - state.clock < _URGENT_STEPS
-    # Any mode but the default lets NumPy copy straight into `out`.
-    planes.take(is_urgent.repeat(2).reshape(-1, 2), axis=0, out=views, mode="clip")
-    draw_views(tables, state, views)
+    # Flat arrays let the copies be vectorised, and a kernel cannot reshape.
+    flat_views = views.reshape(len(views), 2, planes[0].size)
+    _draw_views(tables, state, planes.reshape(2, -1), views, flat_views)
