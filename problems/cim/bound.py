@@ -6,6 +6,7 @@ chooses which fulls to load, and gets the shortest possible delay for every retu
 """
 
 import math
+import time
 
 import numpy as np
 import scipy.optimize
@@ -20,6 +21,7 @@ from t2rl.problems.cim.topology import Noisy, Topology
 
 # Where flows end that are of no further use.
 _NOWHERE = -1
+_OUT_OF_TIME = "the linear programme ran out of time (see bound_seconds)"
 
 
 class NoBoundError(T2RLError):
@@ -30,9 +32,10 @@ def most_fulfilled(topology: Topology, ticks: int, seed: int, *, seconds: float 
     """Returns a number of fulfilled orders that no policy exceeds in the episode of `seed`."""
     if not topology.fixed_orders:
         raise NoBoundError("with order_generate_mode: unfixed, the orders depend on the policy")
+    deadline = time.monotonic() + seconds
     simulator = Simulator(topology, 1, ticks, history=History(orders=ticks))
     baselines.play(simulator, [seed], baselines.no_action)
-    return round(_Programme(topology, simulator).network.solve(seconds))
+    return round(_Programme(topology, simulator).network.solve(deadline))
 
 
 def _shortest(delay: Noisy) -> int:
@@ -78,7 +81,7 @@ class _Network:
     def use(self, legs: np.ndarray, arcs: np.ndarray) -> None:
         self._uses.append((legs, arcs))
 
-    def solve(self, seconds: float) -> float:
+    def solve(self, deadline: float) -> float:
         tails, heads, least, most, gains = map(np.concatenate, zip(*self._arcs, strict=True))
         legs, users = map(np.concatenate, zip(*self._uses, strict=True))
 
@@ -88,6 +91,10 @@ class _Network:
 
         ending = np.flatnonzero(heads != _NOWHERE)
         leaving = matrix(tails, np.arange(self._num_arcs), self._num_nodes)
+        seconds = deadline - time.monotonic()
+        # HiGHS's interior-point solver has no limit at all if it starts with no time left.
+        if seconds <= 0:
+            raise NoBoundError(_OUT_OF_TIME)
         result = scipy.optimize.linprog(
             -gains,
             A_ub=matrix(legs, users, self._num_legs),
@@ -99,7 +106,7 @@ class _Network:
             options={"time_limit": seconds},
         )
         if result.status == 1:
-            raise NoBoundError("the linear programme ran out of time (see bound_seconds)")
+            raise NoBoundError(_OUT_OF_TIME)
         if not result.success:
             raise NoBoundError(f"HiGHS did not solve the linear programme: {result.message}")
         return -result.fun

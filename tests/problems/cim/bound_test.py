@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 from absl.testing import parameterized
@@ -91,3 +92,11 @@ class BoundTest(support.TestCase):
     def test_there_is_none_once_time_runs_out(self):
         with self.assertRaisesRegex(bound.NoBoundError, "bound_seconds"):
             bound.most_fulfilled(load_topology("toy.6p_sssbdd_l0.8"), 1120, 0, seconds=1e-4)
+
+    def test_the_solver_gets_the_time_that_is_left_and_may_run_out_of_it(self):
+        with (
+            mock.patch("scipy.optimize.linprog", return_value=mock.Mock(status=1)) as linprog,
+            self.assertRaisesRegex(bound.NoBoundError, "bound_seconds"),
+        ):
+            bound.most_fulfilled(shuttle(), 12, 0, seconds=1000)
+        self.assertBetween(linprog.call_args.kwargs["options"]["time_limit"], 500, 1000 - 1e-6)
