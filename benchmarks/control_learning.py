@@ -37,7 +37,7 @@ def _peer_seconds() -> float:
     """Returns the time of one run with RL Baselines3 Zoo's values and length."""
     from benchmarks import ppo_speed
 
-    return ppo_speed.peer_seconds(ppo_speed.peer_cart_pole(0), 100_000)
+    return ppo_speed.peer_seconds(ppo_speed.peer_cart_pole_zoo(0), 100_000)
 
 
 def main(_: list[str]) -> None:

@@ -17,15 +17,30 @@ from stable_baselines3.common import env_util, vec_env
 import t2rl
 from benchmarks.reporting import report
 
-_GAMES = flags.DEFINE_list("games", ["cart_pole", "pong"], "Which comparisons to run.")
+_NAMES = ["cart_pole", "cart_pole_zoo", "pong"]
+_GAMES = flags.DEFINE_multi_enum("game", _NAMES, _NAMES, "Which comparisons to run.")
 _REPEATS = flags.DEFINE_integer("repeats", 3, "Alternating runs of each side; the median counts.")
-_CART_POLE_STEPS = flags.DEFINE_integer("cart_pole_steps", 20_480, "Steps in a CartPole run.")
+_CART_POLE_STEPS = flags.DEFINE_integer("cart_pole_steps", 40_960, "Steps in a CartPole run.")
 _PONG_STEPS = flags.DEFINE_integer("pong_steps", 3072, "Steps in a Pong run.")
 
 _SHORT_EVALUATION = "eval_episodes=1,validation_episodes=1,eval_max_steps=1"
 
 
 def peer_cart_pole(seed: int) -> stable_baselines3.PPO:
+    """Returns the peer with the values of ppo_cart_pole, the problem's default set."""
+    return stable_baselines3.PPO(
+        "MlpPolicy",
+        vec_env.VecNormalize(env_util.make_vec_env("CartPole-v1", 64, seed)),
+        n_steps=32,
+        batch_size=512,
+        n_epochs=4,
+        learning_rate=lambda left: 3e-3 * left,
+        seed=seed,
+        device="cpu",
+    )
+
+
+def peer_cart_pole_zoo(seed: int) -> stable_baselines3.PPO:
     """Returns the peer with RL Baselines3 Zoo's tuned values, which ppo_cart_pole_zoo has too."""
     return stable_baselines3.PPO(
         "MlpPolicy",
@@ -79,7 +94,14 @@ def our_seconds(problem: str, hparams_set: str, steps: int, seed: int) -> float:
 
 def main(_: list[str]) -> None:
     comparisons = {
-        "cart_pole": ("cart_pole", "ppo_cart_pole_zoo", peer_cart_pole, _CART_POLE_STEPS, 3.0),
+        "cart_pole": ("cart_pole", "ppo_cart_pole", peer_cart_pole, _CART_POLE_STEPS, 3),
+        "cart_pole_zoo": (
+            "cart_pole",
+            "ppo_cart_pole_zoo",
+            peer_cart_pole_zoo,
+            _CART_POLE_STEPS,
+            3,
+        ),
         "pong": ("gym_pong_no_frameskip-v4_random", "ppo_atari_zoo", peer_pong, _PONG_STEPS, 1.5),
     }
     for game in _GAMES.value:

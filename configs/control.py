@@ -34,6 +34,7 @@ def ppo_paper() -> HParams:
         model="mlp",
         activation="tanh",
         train_steps=1_000_000,
+        num_threads=1,
         num_envs=1,
         rollout_steps=2048,
         num_epochs=10,
