@@ -147,4 +147,5 @@ def dqn() -> HParams:
 @registry.register_hparams
 def dqn_mountain_car() -> HParams:
     """MountainCar: DQN, tuned."""
-    return updated(dqn(), num_envs=16, epsilon_end=0.05, exploration_fraction=0.1)
+    # Pushes that change at each step cancel out, and never reach the flag.
+    return updated(dqn(), exploration_repeat=16, epsilon_end=0.1)

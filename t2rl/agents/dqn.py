@@ -4,6 +4,7 @@ import copy
 import dataclasses
 from typing import Any
 
+import numpy as np
 import torch
 
 from t2rl import registry, schedules
@@ -47,6 +48,9 @@ class DQNHParams(HParamGroup):
     epsilon_end: float = hparam(0.01, "Its last value.", at_least=0, at_most=1)
     epsilon_schedule: str = hparam("linear", "How it gets there.", choices=schedules.NAMES)
     exploration_fraction: float = hparam(0.1, "The share of the run that takes.", above=0)
+    exploration_repeat: int = hparam(
+        1, "Steps of an environment for which a random action is kept.", at_least=1
+    )
 
     def check(self) -> None:
         if self.epsilon_schedule == "exponential" and not (self.epsilon_start and self.epsilon_end):
@@ -141,8 +145,15 @@ class DQN(EnvAgent):
         policy.inputs.observe(observations)
         values = policy.action_values(policy.inputs(observations), policy.network)
         masks = masks_on(self.device, self.latest.action_masks)
-        actions = policy.explore(values, masks, self.generator, epsilon)
+        actions = policy.explore(values, masks, self._exploration_noise(), epsilon)
         self.replay.add(actions.cpu().numpy(), self.step_envs(actions))
+
+    def _exploration_noise(self) -> np.random.Generator:
+        """Returns a generator that draws the same numbers for `exploration_repeat` steps."""
+        if self.hparams.exploration_repeat == 1:
+            return self.generator
+        stretch = self.step // (self.env.num_envs * self.hparams.exploration_repeat)
+        return np.random.default_rng(self.context.seed_for(f"exploration {stretch}"))
 
     def _descend(self) -> torch.Tensor:
         """Takes one gradient step. Returns the loss and the mean value of the actions taken."""

@@ -1,6 +1,7 @@
 """PPO and DQN on tasks whose answers are known."""
 
 import functools
+from unittest import mock
 
 import numpy as np
 import torch
@@ -115,6 +116,16 @@ class DQNTest(parameterized.TestCase):
             options = {"num_envs": num_envs, "learning_starts": 0, "train_frequency": 4}
             agent = toys.trained(toys.RolesProblem(), "dqn", 64, **options)
             self.assertEqual(agent.optimization.state_dict()["state"][0]["step"], 16)
+
+    @parameterized.parameters(1, 4)
+    def test_a_random_action_is_kept_for_exploration_repeat(self, repeat):
+        options = {"num_envs": 16, "epsilon_end": 1.0, "exploration_repeat": repeat}
+        step = toys.Roles.step
+        with mock.patch.object(toys.Roles, "step", autospec=True, side_effect=step) as spy:
+            toys.trained(toys.RolesProblem(), "dqn", 16 * 12, **options)
+        actions = np.stack([call.args[1] for call in spy.call_args_list])
+        changes = 1 + np.flatnonzero(np.diff(actions, axis=0).any((1, 2)))
+        self.assertEqual(changes.tolist(), list(range(repeat, 12, repeat)))
 
     def test_sampling_takes_random_actions_at_eval_epsilon(self):
         options = {"share_parameters": False, "eval_epsilon": 0.3, "eval_sample_actions": True}

@@ -14,30 +14,13 @@ from t2rl.problems.cim import TOPOLOGIES, bound, problem_name
 from t2rl.problems.cim.actions import NO_MOVE
 from t2rl.problems.cim.problem import FIRST_SEEDS
 from t2rl.trainer import checkpoints
-from t2rl.trainer.plan import resolve
-from t2rl.trainer.request import make_request
 from tests import support
+from tests.agents.by_name import advance_to, agent_of, plan_of
 from tests.problems.cim.networks import write_shuttle
 
 TOY = "cim_toy_4p_ssdd_l0_0"
 NOISY = "cim_toy_4p_ssdd_l0_8"
 BRIEF_PPO = "ppo_cim,ticks=30,num_envs=4,rollout_steps=8,batch_size=16,train_steps=160"
-
-
-def plan_of(problem, hparams):
-    return resolve(make_request(problem=problem, hparams=hparams, device="cpu"))
-
-
-def agent_of(problem_name, hparams):
-    plan = plan_of(problem_name, hparams)
-    torch.manual_seed(0)
-    problem = plan.make_problem()
-    policy = plan.agent_class.make_policy(problem, plan.model)
-    return problem, plan.agent_class(problem, policy, plan.run_hparams.train_steps)
-
-
-def advance_to(agent, step):
-    return [agent.advance() for _ in iter(lambda: agent.step >= step, True)]
 
 
 def scripted(choose):
@@ -111,7 +94,7 @@ class AgentTest(support.TestCase):
         "maro_example,ticks=130,learning_starts=10,train_steps=160",
     )
     def test_resuming_gives_identical_weights_and_figures(self, hparams):
-        whole, resumed = agent_of(NOISY, hparams)[1], agent_of(NOISY, hparams)[1]
+        whole, resumed = agent_of(NOISY, hparams), agent_of(NOISY, hparams)
         advance_to(whole, 60)
         path = self.scratch() / "checkpoint.pt"
         checkpoints.write(path, {"agent": whole.state_dict(), "policy": whole.policy.state_dict()})
@@ -126,13 +109,14 @@ class AgentTest(support.TestCase):
         )
 
     def test_ppo_learns_to_beat_the_rule_and_stays_below_the_bound(self):
-        problem, agent = agent_of(TOY, "ticks=200,num_envs=64,rollout_steps=32,train_steps=120000")
+        hparams = "ticks=200,num_envs=64,rollout_steps=32,train_steps=120000"
+        agent, problem = agent_of(TOY, hparams), plan_of(TOY, hparams).make_problem()
         advance_to(agent, 120_000)
         fulfilment = problem.validate(agent.policy)["fulfilment"]
         self.assertBetween(fulfilment, 0.85, bound.most_fulfilled(problem.topology, 200, 0) / 400e3)
 
     def test_maros_example_trains_only_the_network_of_the_port_that_decides(self):
-        model = agent_of(TOY, "maro_example")[1].policy.network
+        model = agent_of(TOY, "maro_example").policy.network
         observations = torch.rand(6, 1, 172)
         observations[..., -1] = 2
         model(observations).square().sum().backward()

@@ -15,9 +15,8 @@ from t2rl.problems.wifi import kernels
 from t2rl.problems.wifi import problem as wifi
 from t2rl.problems.wifi.network import ResidualMLP, ResidualMLPHParams
 from t2rl.trainer import checkpoints
-from t2rl.trainer.plan import resolve
-from t2rl.trainer.request import make_request
 from tests import support
+from tests.agents.by_name import advance_to, agent_of, plan_of
 
 # The most that five stations can reach by tossing identical coins.
 BEST_COIN_MBPS = 5.111
@@ -27,22 +26,6 @@ BRIEF_LEARNING = (
     "learning_starts=4,train_frequency=4,sharing_interval=6,sharing_starts=0,episode_turns=1,"
     "target_update_interval=10,train_steps=80"
 )
-
-
-def plan_of(problem, hparams):
-    return resolve(make_request(problem=problem, hparams=hparams, device="cpu"))
-
-
-def agent_of(problem_name, hparams):
-    plan = plan_of(problem_name, hparams)
-    torch.manual_seed(0)
-    problem = plan.make_problem()
-    policy = plan.agent_class.make_policy(problem, plan.model)
-    return plan.agent_class(problem, policy, plan.run_hparams.train_steps)
-
-
-def advance_to(agent, step):
-    return [agent.advance() for _ in iter(lambda: agent.step >= step, True)]
 
 
 def stations_agree(network):
