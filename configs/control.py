@@ -27,6 +27,13 @@ def ppo() -> HParams:
 
 
 @registry.register_hparams
+def ppo_tanh() -> HParams:
+    """Environments whose goal is rarely reached by chance: `ppo` with an `mlp` of tanh layers."""
+    # With relu, the policy often settles before it has seen Acrobot's goal.
+    return updated(ppo(), model="mlp", activation="tanh")
+
+
+@registry.register_hparams
 def ppo_paper() -> HParams:
     """Control: the PPO paper's values for MuJoCo, with the usual normalisation."""
     return agent_hparams(
@@ -71,9 +78,7 @@ def ppo_cart_pole_zoo() -> HParams:
 def ppo_cart_pole() -> HParams:
     """CartPole: PPO, tuned to finish in seconds."""
     return updated(
-        ppo(),
-        model="mlp",
-        activation="tanh",
+        ppo_tanh(),
         train_steps=65_536,
         num_envs=64,
         rollout_steps=32,
@@ -90,10 +95,13 @@ def ppo_pendulum() -> HParams:
     return updated(
         ppo(),
         model="mlp",
-        train_steps=61_440,
-        discount=0.95,
+        train_steps=122_880,
+        num_envs=32,
+        discount=0.97,
+        gae_lambda=0.9,
         num_epochs=10,
-        batch_size=128,
+        batch_size=256,
+        entropy_weight=0.01,
     )
 
 

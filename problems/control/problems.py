@@ -28,6 +28,7 @@ class Acrobot(GymProblem):
     """Swing a two-link arm above a line; each step costs 1."""
 
     base_env_name = "Acrobot-v1"
+    default_hparams_set = "ppo_tanh"
 
 
 @registry.register_problem
@@ -51,6 +52,7 @@ class FrozenLake(GymProblem):
     """Cross a slippery 4x4 lake. The best policy gets over about 74% of the time."""
 
     base_env_name = "FrozenLake-v1"
+    default_hparams_set = "ppo_tanh"
 
 
 def problem_for_id(env_id: str) -> Any:
