@@ -3,9 +3,11 @@
 import math
 import mmap
 import os
+import select
 import struct
 import sys
 import tempfile
+import time
 from typing import Any
 
 import numpy as np
@@ -45,6 +47,8 @@ class Channel:
         self.descriptors = incoming, outgoing, memory
         self._incoming, self._outgoing, self._file = self.descriptors
         self._memory = memoryview(b"")
+        self.poller = select.poll()
+        self.poller.register(incoming, select.POLLIN)
 
     def send(self, message: bytes) -> None:
         if message:
@@ -55,8 +59,14 @@ class Channel:
         """Sends a positive number, which needs no shared memory and so may go out of turn."""
         os.write(self._outgoing, _LENGTH.pack(-token))
 
-    def receive(self) -> Any:
-        """Waits for a token, or for a message: a memoryview that holds until the next `send`."""
+    def receive(self, *, awake_seconds: float = 0.0) -> Any:
+        """Waits for a token, or for a message: a memoryview that holds until the next `send`.
+
+        For `awake_seconds` it does not sleep, but gives way to any process that has work.
+        """
+        deadline = time.perf_counter() + awake_seconds
+        while time.perf_counter() < deadline and not self.poller.poll(0):
+            os.sched_yield()
         header = os.read(self._incoming, _LENGTH.size)
         if not header:
             raise EOFError

@@ -13,6 +13,9 @@ from t2rl.envs import shared_memory
 from t2rl.envs.failures import WorkerError
 from t2rl.errors import T2RLError
 
+# Waking from sleep takes longer than a quick step, and can put two workers on one core.
+_AWAKE_SECONDS = 5e-4
+
 
 def serve(incoming: int, outgoing: int, messages: int, arrays: int) -> None:
     """Answers each (method, arguments) with a result or an error, until an empty message."""
@@ -24,7 +27,7 @@ def serve(incoming: int, outgoing: int, messages: int, arrays: int) -> None:
     channel = shared_memory.Channel(incoming, outgoing, messages)
     group: Any = None
     with contextlib.suppress(EOFError, BrokenPipeError):
-        while message := channel.receive():
+        while message := channel.receive(awake_seconds=_AWAKE_SECONDS):
             if isinstance(message, int):
                 channel.send_token(message)
                 continue

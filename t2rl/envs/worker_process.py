@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -44,8 +43,6 @@ class WorkerProcess:
         finally:
             os.close(their_input)
             os.close(their_output)
-        self._poller = select.poll()
-        self._poller.register(incoming, select.POLLIN)
 
     def send(self, message: bytes) -> None:
         self.busy = True
@@ -71,7 +68,7 @@ class WorkerProcess:
     def _read(self, seconds: float) -> Any:
         # Counted in checks, not by the clock, which runs on while a job is suspended.
         waited = 0.0
-        while not self._poller.poll(_CHECK_SECONDS * 1000):
+        while not self.channel.poller.poll(_CHECK_SECONDS * 1000):
             waited += _CHECK_SECONDS
             if self.process.poll() is not None:  # A child of its own keeps the pipe open.
                 raise self._death()
