@@ -57,12 +57,16 @@ class NatureCNN(torch.nn.Module):
         if channels_last:
             pictures = pictures.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
         rows, columns = height // _STRIDE, width // _STRIDE
-        blocks = (
-            pictures[..., : rows * _STRIDE, : columns * _STRIDE]
-            .reshape(-1, channels, rows, _STRIDE, columns, _STRIDE)
-            .permute(0, 2, 4, 1, 3, 5)
-            .flatten(3)
+        runs = pictures[..., : rows * _STRIDE, : columns * _STRIDE].reshape(
+            -1, channels, rows, _STRIDE, columns, _STRIDE
         )
+        # Four bytes move faster as one number. ONNX has no such view.
+        packs = runs.dtype == torch.uint8 and not torch.compiler.is_exporting()
+        if packs:
+            runs = runs.contiguous().view(torch.int32)
+        blocks = runs.permute(0, 2, 4, 1, 3, 5).flatten(3)
+        if packs:
+            blocks = blocks.contiguous().view(torch.uint8)
         if blocks.dtype == torch.uint8:
             blocks = blocks.float().mul_(1 / _MOST_PIXEL_VALUE)
         return blocks.permute(0, 3, 1, 2)
