@@ -29,7 +29,7 @@ from t2rl.trainer.request import make_request
 _DATA_DIR = flags.DEFINE_string("data_dir", None, "As for t2rl-trainer.")
 _DEVICE = flags.DEFINE_string("device", "auto", "As for t2rl-trainer.")
 _HPARAMS = flags.DEFINE_string("hparams", "", "Overrides of prompt_pg, for both sides.")
-_QUESTIONS = flags.DEFINE_integer("questions", 500, "As many as the default run.", lower_bound=1)
+_QUESTIONS = flags.DEFINE_integer("questions", 500, "Questions that t2rl trains on.", lower_bound=1)
 _PLAIN_QUESTIONS = flags.DEFINE_integer(
     "plain_questions", 24, "Questions that the plain loop trains on.", lower_bound=1
 )
