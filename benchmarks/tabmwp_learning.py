@@ -5,15 +5,12 @@ cache full. Download the models first, or their download is timed too.
 """
 
 import json
-import os
 import pathlib
-import subprocess
-import sys
 import tempfile
-import time
 
 from absl import app, flags
 
+from benchmarks.commands import Cost, timed
 from benchmarks.reporting import report
 
 _DATA_DIR = flags.DEFINE_string("data_dir", None, "As for t2rl-trainer.")
@@ -21,24 +18,15 @@ _SEEDS = flags.DEFINE_multi_integer("seed", [0, 1, 2], "The seeds to run.")
 _FOLDER = flags.DEFINE_string("folder", None, "Keeps the runs here, in place of a temporary one.")
 
 
-def _train(folder: pathlib.Path, name: str, seed: int) -> tuple[float, float, float]:
-    """Returns the command's wall seconds, CPU seconds and peak gigabytes."""
-    command = [
-        pathlib.Path(sys.executable).with_name("t2rl-trainer"),
+def _train(folder: pathlib.Path, name: str, seed: int) -> Cost:
+    return timed(
+        "t2rl-trainer",
         "--problem=tabmwp_tq_a",
         f"--hparams=prompt_pg,reply_cache_dir={folder}",
         f"--random_seed={seed}",
         f"--output_dir={folder / name}",
-        *([f"--data_dir={_DATA_DIR.value}"] if _DATA_DIR.value else []),
-    ]
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"The run of seed {seed} failed.")
-    # Linux counts ru_maxrss in kibibytes.
-    gigabytes = usage.ru_maxrss * 1024 / 1e9
-    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, gigabytes
+        f"--data_dir={_DATA_DIR.value or ''}",
+    )
 
 
 def _run(folder: pathlib.Path, seed: int) -> None:

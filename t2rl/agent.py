@@ -44,7 +44,12 @@ class Agent(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def make_policy(cls, problem: Any, model: Any) -> Policy:
-        """Returns an untrained policy, without reading the problem's data."""
+        """Returns an untrained policy."""
+
+    @classmethod
+    def make_policy_for(cls, problem: Any, model: Any, state: Mapping[str, Any]) -> Policy:
+        """Returns an untrained policy that `state` fits. Override it if data shapes the policy."""
+        return cls.make_policy(problem, model)
 
     @abc.abstractmethod
     def __init__(self, problem: Any, policy: Any, train_steps: int) -> None:
@@ -66,10 +71,17 @@ class Agent(abc.ABC):
         """Releases whatever the agent has opened."""
 
 
-def build_model(model: Any, problem: Any, observation_space: Any = None) -> Any:
-    """Calls a registered model with the problem's spaces and the model's own hyperparameters."""
+def build_model(
+    model: Any,
+    problem: Any,
+    observation_space: Any = None,
+    *,
+    spaces: tuple[Any, Any] | None = None,
+) -> Any:
+    """Calls a registered model with its hyperparameters and, by default, the problem's spaces."""
     group = getattr(model, "hparam_group", None)
     hparams = problem.context.read(group) if group else None
-    if observation_space is None:
-        observation_space = problem.observation_space
-    return model(observation_space, problem.action_space, hparams)
+    if spaces is None:
+        own = problem.observation_space if observation_space is None else observation_space
+        spaces = own, problem.action_space
+    return model(*spaces, hparams)

@@ -5,10 +5,12 @@ from t2rl.registry import Registries
 Registries.agents.declare("dqn", "t2rl.agents.dqn")
 Registries.agents.declare("ppo", "t2rl.agents.ppo")
 Registries.agents.declare("prompt_pg", "t2rl.agents.prompt_pg")
+Registries.agents.declare("supervised", "t2rl.agents.supervised")
 
 Registries.models.declare("mlp", "t2rl.models.mlp")
 Registries.models.declare("nature_cnn", "t2rl.models.nature_cnn")
 Registries.models.declare("text_encoder", "t2rl.models.text_encoder")
+Registries.models.declare("transformer", "t2rl.models.transformer")
 
-for _name in ("adam", "adam_w", "rms_prop", "sgd"):
+for _name in ("adam", "adam_w", "muon", "rms_prop", "sgd"):
     Registries.optimizers.declare(_name, "t2rl.optimizers")

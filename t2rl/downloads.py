@@ -12,12 +12,21 @@ import platformdirs
 from t2rl import console, files
 from t2rl.errors import DataUnavailableError
 
-_TIMEOUT_SECONDS = 20
+TIMEOUT_SECONDS = 20
 
 
 def cache_dir() -> pathlib.Path:
     """Returns $T2RL_CACHE_DIR, or the user's cache folder for t2rl."""
     return pathlib.Path(os.environ.get("T2RL_CACHE_DIR") or platformdirs.user_cache_dir("t2rl"))
+
+
+def default_data_dir() -> pathlib.Path:
+    return cache_dir() / "data"
+
+
+def default_tmp_dir() -> pathlib.Path:
+    """Returns where users' generators keep their downloads. The system's is open to all users."""
+    return cache_dir() / "tmp"
 
 
 def family_dir(data_dir: pathlib.Path | None, family: str, pattern: str) -> pathlib.Path:
@@ -26,7 +35,7 @@ def family_dir(data_dir: pathlib.Path | None, family: str, pattern: str) -> path
     `pattern` matches the family's files.
     """
     if data_dir is None:
-        return cache_dir() / "data" / family
+        return default_data_dir() / family
     if (data_dir / family).is_dir():
         return data_dir / family
     is_itself = data_dir.name == family or any(data_dir.glob(pattern))
@@ -38,16 +47,21 @@ def blob_id(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
 
 
+def require_online(path: pathlib.Path, cure: str) -> None:
+    """Refuses to download the missing `path` if T2RL_OFFLINE says so."""
+    if os.environ.get("T2RL_OFFLINE", "").lower() not in ("", "0", "false", "no"):
+        raise DataUnavailableError(f"{path} is missing and T2RL_OFFLINE is set. {cure}")
+
+
 def download(
     url: str, path: pathlib.Path, *, is_intact: Callable[[bytes], bool], max_megabytes: int
 ) -> None:
     """Fetches `url` to `path`, which appears only if the content passes `is_intact`."""
     cure = f"Download {url} into {path.parent}, or name a folder that has it with --data_dir."
-    if os.environ.get("T2RL_OFFLINE", "").lower() not in ("", "0", "false", "no"):
-        raise DataUnavailableError(f"{path} is missing and T2RL_OFFLINE is set. {cure}")
+    require_online(path, cure)
     console.say(f"Downloading {url}")
     try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+        with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
             content = response.read(max_megabytes * files.MEGABYTE)
         if not is_intact(content):
             raise DataUnavailableError(

@@ -18,6 +18,7 @@ from t2rl.errors import UsageError
 MEGABYTE = 2**20
 MAX_DEPTH = 50
 MAX_YAML_VALUES = 1_000_000
+MAX_LINE_CHARACTERS = 1_000_000
 PARTIAL_SUFFIX = ".partial"
 PARTIAL_PATTERN = f".*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"
 
@@ -30,6 +31,14 @@ def user_path(path: str | os.PathLike[str]) -> pathlib.Path:
         return pathlib.Path(path).expanduser()
     except RuntimeError:
         raise UsageError(f"The path {path} names an unknown user. Yours begin with ~/.") from None
+
+
+def new_file(name: str | os.PathLike[str]) -> pathlib.Path:
+    """Returns the path of a file that a user asked to have written."""
+    path = user_path(name)
+    if path.is_dir() or not path.parent.is_dir():
+        raise UsageError(f"Cannot write {path}. Name a file in a folder that exists.")
+    return path
 
 
 def read_bytes(path: pathlib.Path, *, max_megabytes: int) -> bytes:
@@ -49,10 +58,31 @@ def read_bytes(path: pathlib.Path, *, max_megabytes: int) -> bytes:
 
 def read_text(path: pathlib.Path, *, max_megabytes: int) -> str:
     """Returns a UTF-8 file's text, without a byte-order mark."""
+    return decoded(read_bytes(path, max_megabytes=max_megabytes), path)
+
+
+def decoded(content: bytes, path: pathlib.Path) -> str:
+    """Returns the text of what was read from `path`."""
     try:
-        return six.ensure_text(read_bytes(path, max_megabytes=max_megabytes), "utf-8-sig")
+        return six.ensure_text(content, "utf-8-sig")
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from error
+
+
+def read_lines(path: pathlib.Path) -> Iterator[str]:
+    """Yields the lines of a UTF-8 file of any size, without a byte-order mark or line ends."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            while line := file.readline(MAX_LINE_CHARACTERS + 1):
+                if len(line) > MAX_LINE_CHARACTERS:
+                    raise UsageError(
+                        f"{path} has a line above the limit of {MAX_LINE_CHARACTERS:,} characters."
+                    )
+                yield line.removesuffix("\n")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8. Save it as UTF-8.") from error
 
 
 def _unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:

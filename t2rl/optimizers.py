@@ -14,6 +14,7 @@ import torch
 from t2rl import registry, schedules
 from t2rl.errors import UsageError
 from t2rl.hparams import HParamGroup, hparam
+from t2rl.muon import Muon
 
 OptimizerFactory = Callable[[Iterable[torch.Tensor]], torch.optim.Optimizer]
 
@@ -33,7 +34,7 @@ class OptimizerHParams(HParamGroup):
     warmup_fraction: float = hparam(
         0.0, "The share of the run in which the rate rises to its peak.", at_least=0, at_most=0.99
     )
-    weight_decay: float = hparam(0.0, "L2 penalty; decoupled under adam_w.", at_least=0)
+    weight_decay: float = hparam(0.0, "L2 penalty; decoupled under adam_w and muon.", at_least=0)
     max_grad_norm: float | None = hparam(
         None, "Gradients are scaled down to this norm.", above=0, aliases=("grad_norm",)
     )
@@ -82,6 +83,11 @@ def adam(learning_rate: float, hparams: OptimizerHParams) -> OptimizerFactory:
 @registry.register_optimizer
 def adam_w(learning_rate: float, hparams: OptimizerHParams) -> OptimizerFactory:
     return _adam(torch.optim.AdamW, learning_rate, hparams)
+
+
+@registry.register_optimizer
+def muon(learning_rate: float, hparams: OptimizerHParams) -> OptimizerFactory:
+    return _adam(Muon, learning_rate, hparams)
 
 
 @registry.register_optimizer

@@ -1,13 +1,23 @@
 """What is to be solved."""
 
+import dataclasses
+import os
 import pathlib
 from typing import Any, ClassVar, Self
 
-from t2rl import files
+from t2rl import console, files
 from t2rl.context import Context, DataSource, build_groups
+from t2rl.decoder import Decoder
 from t2rl.errors import UsageError, suggest
 from t2rl.evaluation import Evaluation, Metrics
 from t2rl.hparams import HParamGroup, declared_fields
+
+
+class DatasetSplit:
+    TRAIN = "train"
+    EVAL = "eval"
+    TEST = "test"
+    ALL = (TRAIN, EVAL, TEST)
 
 
 class Problem:
@@ -62,6 +72,17 @@ class Problem:
         """Finds the problem's data, if it has any, and says what it is."""
         return None
 
+    def generate_data(
+        self,
+        data_dir: str | os.PathLike[str],
+        tmp_dir: str | os.PathLike[str] | None = None,
+        task_id: int = -1,
+    ) -> None:
+        """Fetches or makes whatever `data_dir` lacks of the problem's data."""
+        self.context = dataclasses.replace(self.context, data_dir=files.user_path(data_dir))
+        found = self.data_source()
+        console.say(f"{self.name} {'has its' if found else 'needs no'} data.")
+
     def validate(self, policy: Any) -> Metrics:
         """Scores a policy during training, never on test data. Includes the headline metric."""
         raise NotImplementedError
@@ -73,6 +94,10 @@ class Problem:
     def score_predictions(self, path: pathlib.Path) -> Evaluation:
         """Scores a file of answers that were made elsewhere."""
         raise UsageError(f"{self.name} has no predictions format, so --predictions does not apply.")
+
+    def make_decoder(self, policy: Any) -> Decoder:
+        """Returns what reads users' questions and has the policy answer them."""
+        raise UsageError(f"{self.name} has no questions to answer. t2rl-eval evaluates its runs.")
 
     def write_video(self, policy: Any, path: pathlib.Path) -> None:
         """Records one episode."""

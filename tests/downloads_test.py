@@ -66,7 +66,7 @@ class DownloadTest(support.TestCase):
         self.assertEmpty(list(self.folder.iterdir()))
 
     def test_a_silent_server_is_given_up_on(self):
-        self.enter_context(mock.patch.object(downloads, "_TIMEOUT_SECONDS", 0.05))
+        self.enter_context(mock.patch.object(downloads, "TIMEOUT_SECONDS", 0.05))
         with self.assertRaisesRegex(DataUnavailableError, "timed out"):
             self.download("stalled")
 

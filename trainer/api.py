@@ -4,12 +4,15 @@ import contextlib
 import dataclasses
 import pathlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from t2rl import console, files, registry, usr_dir
+from t2rl.agent import Policy
 from t2rl.configs import updated
 from t2rl.errors import UsageError
 from t2rl.hparams import HParams
+from t2rl.problem import Problem
 from t2rl.trainer import checkpoints, config_file, interruption, loop, results, run
 from t2rl.trainer.plan import Plan, resolve
 from t2rl.trainer.request import HParamsArgument, PathLike, Request, make_request
@@ -153,6 +156,26 @@ def plan_of_stored_run(request: Request) -> tuple[Plan, StoredRun]:
     return resolve(request.over(stored.request()), base_values=base_values), stored
 
 
+def naming_a_run(request: Request, config: PathLike | None) -> Request:
+    """Adds the config file and, for the trainer's own flags, the directory that they made."""
+    if config:
+        request = request.over(config_file.read(config))
+    if request.problem and not request.output_dir:
+        return dataclasses.replace(request, output_dir=plan_training(request, None).output_dir)
+    return request
+
+
+@contextlib.contextmanager
+def opened_run(
+    request: Request, checkpoint: PathLike | None
+) -> Iterator[tuple[Problem, Policy, StoredRun]]:
+    """Yields a stored run's problem and trained policy, reading no data."""
+    plan, stored = plan_of_stored_run(request)
+    state = _read_checkpoint(plan, checkpoint)
+    with interruption.immediate(), run.opened_problem(plan, stored) as problem:
+        yield problem, run.make_policy(plan, problem, state["policy"]).eval(), stored
+
+
 def evaluate_run(
     request: Request,
     checkpoint: PathLike | None,
@@ -174,7 +197,7 @@ def evaluate_run(
         policy = run.make_policy(plan, problem, state["policy"]).eval()
         for path, write in ((video, problem.write_video), (export, problem.export)):
             if path:
-                write(policy, _new_file(path))
+                write(policy, files.new_file(path))
                 console.say(f"Wrote {path}.")
         loop.seed_everything(plan.context.seed)
         evaluation = problem.evaluate(policy)
@@ -209,13 +232,6 @@ def _report_folder(report_dir: PathLike) -> pathlib.Path:
     folder = files.user_path(report_dir)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
-
-
-def _new_file(name: PathLike) -> pathlib.Path:
-    path = files.user_path(name)
-    if path.is_dir() or not path.parent.is_dir():
-        raise UsageError(f"Cannot write {path}. Name a file in a folder that exists.")
-    return path
 
 
 def _read_checkpoint(plan: Plan, choice: PathLike | None) -> dict[str, Any]:

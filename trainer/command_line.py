@@ -38,8 +38,8 @@ _TENSOR2TENSOR_ONLY = {
     "worker_gpu": "--device chooses the GPU.",
     "schedule": "A run always trains and then evaluates; t2rl-eval only evaluates.",
     "eval_steps": "The size of an evaluation is an hparam; --hparams_help lists them.",
-    "generate_data": "Missing data is fetched without it.",
-    "tmp_dir": "Downloads go straight to --data_dir.",
+    "env_problem_max_env_steps": "An environment is played as it is trained on.",
+    "env_problem_batch_size": "An environment is played as it is trained on.",
 }
 
 
@@ -55,6 +55,9 @@ def common_flags() -> flags.FlagValues:
         "hparams", [], "SET, or SET,name=value,... or name=value,...", flag_values=values
     )
     flags.DEFINE_string("config", None, "A YAML or JSON file of flags.", flag_values=values)
+    flags.DEFINE_string(
+        "tmp_dir", None, "Where a text problem's generator keeps downloads.", flag_values=values
+    )
     flags.DEFINE_integer("random_seed", None, "The run's seed; by default, 0.", flag_values=values)
     flags.DEFINE_string(
         "registry_help",
@@ -63,6 +66,14 @@ def common_flags() -> flags.FlagValues:
         flag_values=values,
     )
     flags.DEFINE_bool("help", False, "Show this and stop.", short_name="h", flag_values=values)
+    return values
+
+
+def chosen_flags(*names: str) -> flags.FlagValues:
+    """Defines these of the trainer's flags, with those for help and users' code."""
+    values = common_flags()
+    kept = {*names, "t2rl_usr_dir", "t2t_usr_dir", "registry_help", "help", "h"}
+    values.remove_flag_values([name for name in values if name not in kept])
     return values
 
 
@@ -113,7 +124,9 @@ def _exit(message: str, status: int) -> NoReturn:
 def _flag_help(values: flags.FlagValues) -> str:
     names = sorted({values[name].name for name in values})
     lines = [f"  --{name:<33}{values[name].help.split(';' + chr(10))[0]}" for name in names]
-    return "\n".join([*lines, f"  --{'hp_NAME VALUE':<33}Short for --hparams=NAME=VALUE."])
+    if "hparams" in values:
+        lines.append(f"  --{'hp_NAME VALUE':<33}Short for --hparams=NAME=VALUE.")
+    return "\n".join(lines)
 
 
 def _parse(values: flags.FlagValues, argv: list[str]) -> Request:
@@ -124,7 +137,7 @@ def _parse(values: flags.FlagValues, argv: list[str]) -> Request:
     while arguments:
         argument = arguments.pop(0)
         value_follows = bool(arguments) and not arguments[0].startswith("--")
-        if argument.startswith("--hp_"):
+        if argument.startswith("--hp_") and "hparams" in values:
             if "=" not in argument and not value_follows:
                 raise UsageError(f"{argument} needs a value.")
             value = "" if "=" in argument else f"={arguments.pop(0)}"
@@ -149,11 +162,10 @@ def _parse(values: flags.FlagValues, argv: list[str]) -> Request:
         raise UsageError(
             f"Unexpected argument {positional[0].split('=')[0]!r}. Write flags as --name=value."
         )
-    clauses += [
-        f"{hparam}={values[name].value}" for name, hparam in _FLAGS.items() if values[name].value
-    ]
-    given = {name: values[name].value for name in (*_TEXT_FLAGS, "random_seed")}
+    parsed = values.flag_values_dict()
+    clauses += [f"{hparam}={parsed[name]}" for name, hparam in _FLAGS.items() if parsed.get(name)]
+    given = {name: parsed.get(name) for name in (*_TEXT_FLAGS, "random_seed")}
     request = Request()
-    for text in (*values.hparams, *clauses):
+    for text in (*parsed.get("hparams", ()), *clauses):
         request = make_request(hparams=text, hparams_set=request.hparams_set).over(request)
     return make_request(hparams=request.hparams_set, **given).over(request)

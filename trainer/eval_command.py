@@ -4,7 +4,6 @@ t2rl-eval --output_dir=runs/tabmwp_tq_a/prompt_pg-seed0
 t2rl-eval --problem=tabmwp_tq_a --predictions=results.json
 """
 
-import dataclasses
 import json
 from collections.abc import Sequence
 
@@ -12,7 +11,7 @@ from absl import flags
 
 from t2rl import console
 from t2rl.errors import UsageError
-from t2rl.trainer import command_line, config_file
+from t2rl.trainer import command_line
 from t2rl.trainer.request import Request
 
 _FLAGS = {
@@ -33,18 +32,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         # Imported late, so that help needs no torch.
         from t2rl.trainer import api, results
 
-        if values.config:
-            request = request.over(config_file.read(values.config))
+        request = api.naming_a_run(request, values.config)
         if values.predictions:
             if values.video or values.export:
                 raise UsageError("--video and --export need a run, so drop --predictions.")
             summary = api.score_predictions(request, values.predictions, values.report_dir)
         else:
-            if request.problem and not request.output_dir:
-                # The trainer's own flags find the run that they made.
-                request = dataclasses.replace(
-                    request, output_dir=api.plan_training(request, None).output_dir
-                )
             summary = api.evaluate_run(
                 request,
                 values.checkpoint_path,

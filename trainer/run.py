@@ -64,15 +64,16 @@ def checked_data(problem: Problem) -> DataSource | None:
 
 def make_policy(plan: Plan, problem: Problem, state: Mapping[str, Any] | None) -> Policy:
     """Builds the plan's policy on its device, with saved weights if there are any."""
-    policy = plan.agent_class.make_policy(problem, plan.model).to(plan.context.device)
-    if state is not None:
-        try:
-            policy.load_state_dict(state)
-        except RuntimeError as error:
-            raise UsageError(
-                "The checkpoint does not fit this model. Keep the problem, the model and the "
-                f"sizes that it was trained with. {error}"
-            ) from error
+    if state is None:
+        return plan.agent_class.make_policy(problem, plan.model).to(plan.context.device)
+    policy = plan.agent_class.make_policy_for(problem, plan.model, state).to(plan.context.device)
+    try:
+        policy.load_state_dict(state)
+    except RuntimeError as error:
+        raise UsageError(
+            "The checkpoint does not fit this model. Keep the problem, the model and the "
+            f"sizes that it was trained with. {error}"
+        ) from error
     return policy
 
 

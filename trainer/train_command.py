@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
+from t2rl.errors import UsageError
 from t2rl.hparams import declared_fields
-from t2rl.trainer import command_line
+from t2rl.trainer import command_line, datagen_command
 from t2rl.trainer.request import Request
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags.DEFINE_bool(
         "hparams_help", False, "Explain the run's hyperparameters and stop.", flag_values=values
     )
+    flags.DEFINE_bool("generate_data", False, "Do t2rl-datagen's work first.", flag_values=values)
 
     def train(request: Request) -> None:
         # Imported late, so that help needs no torch.
@@ -35,6 +37,11 @@ def main(argv: Sequence[str] | None = None) -> None:
             paths = {"output_dir": str(plan.output_dir)}
             print(json.dumps({**plan.settings(), **paths, "hparams": plan.hparams()}, indent=2))
         else:
+            if values.generate_data:
+                problem = plan.make_problem()
+                datagen_command.generate(problem, plan.context.data_dir, values.tmp_dir)
+            elif values.tmp_dir:
+                raise UsageError("--tmp_dir is for --generate_data. Give both, or neither.")
             print(results.describe(run.execute(plan, command_line.command_words(argv))))
             print(f"Report: {plan.output_dir / 'report.html'}")
 

@@ -23,6 +23,7 @@ from t2rl.problems.tabmwp import (
     robust_scorer,
     solvers,
 )
+from t2rl.problems.tabmwp.decoder import TabmwpDecoder
 from t2rl.problems.tabmwp.hparams import TabmwpHParams
 from t2rl.problems.tabmwp.outcomes import Outcome
 from t2rl.problems.tabmwp.prompts import Record
@@ -117,17 +118,23 @@ class TabmwpProblem(ShotSelectionProblem):
         return dataclasses.replace(self._data.source, notes=notes)
 
     def rewards(self, questions: Sequence[Record], shots: Shots) -> np.ndarray:
-        queries = list(map(self._query, questions, shots))
         if self._hparams.reward != "correctness" and self.solver.solver.gives_likelihood:
-            return np.array(self.solver.log_likelihoods(queries))
-        replies = self.solver.replies(queries)
-        _require_a_reply(replies)
+            return np.array(self.solver.log_likelihoods(list(map(self._query, questions, shots))))
+        replies = self.replies(questions, shots)
         return np.array(
             [
                 math.nan if reply is None else 2.0 * self.score(reply, question).true_false - 1.0
                 for question, reply in zip(questions, replies, strict=True)
             ]
         )
+
+    def replies(self, questions: Sequence[Record], shots: Shots) -> list[str | None]:
+        replies = self.solver.replies(list(map(self._query, questions, shots)))
+        _require_a_reply(replies)
+        return replies
+
+    def make_decoder(self, policy: "ShotPolicy") -> TabmwpDecoder:
+        return TabmwpDecoder(self, policy)
 
     def validate(self, policy: "ShotPolicy") -> Metrics:
         questions = self.pools.validation

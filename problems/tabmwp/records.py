@@ -5,7 +5,7 @@ import dataclasses
 import decimal
 import math
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from t2rl import files
@@ -29,7 +29,7 @@ class Split:
     blob_id: str
 
 
-def read_split(path: pathlib.Path) -> Split:
+def read_split(path: pathlib.Path, check: Callable[[str, Any], Record] | None = None) -> Split:
     content = files.read_bytes(path, max_megabytes=MAX_MEGABYTES)
     problems = files.parse_json(content, path)
     if not (isinstance(problems, dict) and problems):
@@ -37,7 +37,7 @@ def read_split(path: pathlib.Path) -> Split:
     records = {}
     for pid, raw in problems.items():
         try:
-            records[pid] = checked_record(pid, raw)
+            records[pid] = (check or checked_record)(pid, raw)
         except UsageError as error:
             raise UsageError(f"{path}, problem {pid!r}: {error}") from None
     return Split(str(path), records, blob_id(content))
@@ -55,7 +55,7 @@ def _text(key: str, value: Any) -> str:
     return text
 
 
-def checked_record(pid: str, raw: Any) -> Record:
+def checked_record(pid: str, raw: Any, *, needs_answer: bool = True) -> Record:
     """Returns the fields that t2rl uses, with `pid`, and None for each that is absent."""
     if not isinstance(raw, dict):
         raise UsageError(f"expected an object with {', '.join(_REQUIRED)}.")
@@ -66,15 +66,16 @@ def checked_record(pid: str, raw: Any) -> Record:
     record: dict[str, Any] = {"pid": pid}
     for key in (*_REQUIRED, *_OPTIONAL):
         record[key] = None if raw.get(key) is None else _text(key, raw[key])
-        if key in _REQUIRED and not (record[key] or "").strip():
+        is_required = key in _REQUIRED and (needs_answer or key != "answer")
+        if is_required and not (record[key] or "").strip():
             raise UsageError(f"{key} is missing or empty.")
-    record["answer"] = record["answer"].strip()
+    record["answer"] = answer = (record["answer"] or "").strip()
     if not isinstance(raw.get("choices") or [], list):
         raise UsageError("choices must be a list, or null.")
     record["choices"] = [
         _text("a choice", each).strip() for each in raw.get("choices") or []
     ] or None
-    if record["choices"] and record["answer"].lower() not in map(str.lower, record["choices"]):
+    if record["choices"] and answer and answer.lower() not in map(str.lower, record["choices"]):
         raise UsageError(f"the answer {record['answer']!r} is not one of its choices.")
     kind = record["ques_type"] or ("multi_choice" if record["choices"] else "free_text")
     record["ques_type"] = kind.strip().lower()

@@ -1,0 +1,141 @@
+"""A run's questions: from the published files, from a user's own, or generated."""
+
+import collections
+import dataclasses
+import hashlib
+import io
+import itertools
+import pathlib
+from collections.abc import Mapping, Sequence
+
+from t2rl import files
+from t2rl.context import Context, DataSource
+from t2rl.errors import DataUnavailableError, UsageError
+from t2rl.hparams import HParamGroup, hparam
+from t2rl.problem import DatasetSplit
+from t2rl.problems.babi import published, sample, sources, stories, tasks
+from t2rl.problems.babi.stories import Question, Story
+
+# Takes the place of a task's number for a user's own files.
+OWN_TASK = -1
+
+# The stories of each task's training file and test file.
+_Files = dict[int, tuple[list[Story], list[Story]]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataHParams(HParamGroup):
+    """Which stories are used."""
+
+    train_file: pathlib.Path | None = hparam(None, "Your own training stories, in bAbI's format.")
+    eval_file: pathlib.Path | None = hparam(
+        None, "Your own test stories, in place of the task's.", aliases=("test_file",)
+    )
+    validation_fraction: float = hparam(
+        0.1, "The share of the training stories that is held out.", above=0, at_most=0.5
+    )
+
+    def check(self) -> None:
+        if self.train_file and not self.eval_file:
+            raise UsageError("train_file needs eval_file, the stories to test on.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """The questions of each DatasetSplit, by task."""
+
+    splits: Mapping[str, Mapping[int, list[Question]]]
+    source: DataSource
+
+    def questions(self, split: str) -> list[Question]:
+        return list(itertools.chain.from_iterable(self.splits[split].values()))
+
+    def majority_answer(self, task: int) -> str:
+        asked = self.splits[DatasetSplit.TRAIN].get(task) or self.questions(DatasetSplit.TRAIN)
+        return collections.Counter(each.answer.casefold() for each in asked).most_common(1)[0][0]
+
+
+def load(context: Context, variant: tasks.Variant) -> Data:
+    """Returns a run's data. A resumed run gets what it began with, even if more has arrived."""
+    hparams, stored = context.read(DataHParams), context.stored_data
+    numbers = tasks.NUMBERS if variant.task == tasks.ALL_TASKS else (variant.task,)
+    own_test = read_file(hparams.eval_file) if hparams.eval_file else []
+    by_task: _Files
+    if hparams.train_file:
+        by_task, label = {OWN_TASK: (read_file(hparams.train_file), own_test)}, ""
+    elif stored and stored.label == "sample":
+        by_task, label = _sample(numbers, variant.subset)
+    else:
+        try:
+            by_task, label = _published(context.data_dir, numbers, variant.subset)
+        except DataUnavailableError:
+            if context.data_dir or stored or own_test:
+                raise
+            by_task, label = _sample(numbers, variant.subset)
+
+    splits: dict[str, dict[int, list[Question]]] = collections.defaultdict(dict)
+    for task, (training, test) in by_task.items():
+        if len(training) < 2:
+            raise UsageError("Training needs at least two stories, since one is held out.")
+        cut = -max(round(len(training) * hparams.validation_fraction), 1)
+        parts = training[:cut], training[cut:], test
+        for split, part in zip(DatasetSplit.ALL, parts, strict=True):
+            splits[split][task] = list(itertools.chain.from_iterable(part))
+    if own_test:
+        splits[DatasetSplit.TEST] = {OWN_TASK: list(itertools.chain.from_iterable(own_test))}
+    source = DataSource(
+        label=str(hparams.eval_file or label),
+        fingerprint=digest([*itertools.chain.from_iterable(by_task.values()), own_test]),
+        notes=(_SAMPLE_NOTE,) if label == "sample" else (),
+    )
+    return Data(dict(splits), source)
+
+
+def read_file(path: pathlib.Path) -> list[Story]:
+    return _parsed(files.read_bytes(path, max_megabytes=stories.MAX_MEGABYTES), path)
+
+
+def digest(parts: Sequence[Sequence[Story]]) -> str:
+    """Names some files' stories. How the files were saved makes no difference."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        for story in part:
+            lines = [*story[0].story, *(f"{q.known} {q.text}\t{q.answer}" for q in story), ""]
+            hasher.update("\n".join(lines).casefold().encode())
+        hasher.update(b"\0")
+    return hasher.hexdigest()[:12]
+
+
+def _parsed(content: bytes, path: pathlib.Path) -> list[Story]:
+    return stories.parse(io.StringIO(files.decoded(content, path), newline=None), str(path))
+
+
+def _published(
+    data_dir: pathlib.Path | None, numbers: Sequence[int], subset: str
+) -> tuple[_Files, str]:
+    names = [tasks.file_name(task, part) for task in numbers for part in ("train", "test")]
+    place, contents = sources.find(data_dir, subset, names)
+    parsed = [_parsed(contents[name], place / name) for name in names]
+    by_task = dict(zip(numbers, zip(parsed[::2], parsed[1::2], strict=True), strict=True))
+    is_official = all(digest(by_task[task]) == published.DIGESTS[subset][task] for task in numbers)
+    if not is_official and place.is_file() and place.stat().st_size < 32 * files.MEGABYTE:
+        is_official = sources.is_the_pinned_archive(place.read_bytes())
+    return by_task, "official" if is_official else str(place)
+
+
+_SAMPLE_NOTE = (
+    "This is a built-in generated sample, not bAbI, so its scores are not bAbI scores. For the "
+    f"real data, download {sources.URL} into a folder and pass it as --data_dir, with a new "
+    "--output_dir."
+)
+
+
+def _sample(numbers: Sequence[int], subset: str) -> tuple[_Files, str]:
+    def generated(task: int, part: str, questions: int) -> list[Story]:
+        return stories.parse(sample.generate(task, questions, seed=part), "The sample")
+
+    size = tasks.TRAINING_QUESTIONS[subset]
+    return {
+        task: (generated(task, "train", size), generated(task, "test", tasks.TEST_QUESTIONS))
+        for task in numbers
+    }, "sample"

@@ -1,0 +1,104 @@
+"""Learning from known answers, by cross-entropy."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from t2rl import registry
+from t2rl.agent import Agent
+from t2rl.agents.batches import TrainingBatches
+from t2rl.agents.supervised_policy import NO_TARGET, VOCABULARIES_KEY, SupervisedPolicy
+from t2rl.errors import IncompatibleError, UsageError
+from t2rl.evaluation import Metrics
+from t2rl.hparams import HParamGroup, hparam
+from t2rl.optimizers import Optimization, OptimizerHParams
+from t2rl.supervised_problem import SupervisedProblem
+
+_BATCHES_A_TURN = 10
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SupervisedHParams(HParamGroup):
+    """How examples are batched and scored. A step is one batch."""
+
+    batch_size: int = hparam(2048, "Most tokens in a batch, padding included.", at_least=1)
+    use_fixed_batch_size: bool = hparam(False, "batch_size counts examples, not tokens.")
+    label_smoothing: float = hparam(
+        0.0, "The share of a target that is spread over all classes.", at_least=0, at_most=0.99
+    )
+
+
+@registry.register_agent
+class Supervised(Agent):
+    """Takes one gradient step for each batch."""
+
+    hparam_groups = (SupervisedHParams, OptimizerHParams)
+    step_unit = "batches"
+
+    @classmethod
+    def check_fit(cls, problem: Any, model: Any) -> None:
+        if not isinstance(problem, SupervisedProblem):
+            raise IncompatibleError(
+                f"supervised learns from examples with answers; {problem.name} has none."
+            )
+        problem.check_model(model)
+
+    @classmethod
+    def make_policy(cls, problem: SupervisedProblem, model: Any) -> SupervisedPolicy:
+        return problem.make_policy(model, None)
+
+    @classmethod
+    def make_policy_for(
+        cls, problem: SupervisedProblem, model: Any, state: Mapping[str, Any]
+    ) -> SupervisedPolicy:
+        if VOCABULARIES_KEY not in state:
+            raise UsageError("The checkpoint holds no vocabulary, so it is not this problem's.")
+        return problem.make_policy(model, state[VOCABULARIES_KEY])
+
+    def __init__(
+        self, problem: SupervisedProblem, policy: SupervisedPolicy, train_steps: int
+    ) -> None:
+        context = problem.context
+        self._policy, self._train_steps = policy, train_steps
+        self._hparams = hparams = context.read(SupervisedHParams)
+        self._optimization = Optimization(
+            policy.parameters(), context.read(OptimizerHParams), train_steps
+        )
+        self._batches = TrainingBatches(
+            problem.training_examples(policy),
+            policy.length,
+            batch_size=hparams.batch_size,
+            counts_examples=hparams.use_fixed_batch_size,
+            seed=context.seed_for("batches"),
+        )
+
+    def advance(self) -> Metrics:
+        results = []
+        for _ in range(min(_BATCHES_A_TURN, self._train_steps - self.step)):
+            learning_rate = self._optimization.schedule(self.step, self.step + 1)
+            self._policy.set_progress(self.step / self._train_steps)
+            results.append(self._descend(next(self._batches)))
+            self.step += 1
+        loss, accuracy = torch.stack(results).mean(0).tolist()
+        return {"loss": loss, "accuracy": accuracy, "learning_rate": learning_rate}
+
+    def _descend(self, examples: list[Any]) -> torch.Tensor:
+        logits, targets = self._policy.predict(examples)
+        loss = torch.nn.functional.cross_entropy(
+            logits.flatten(0, 1),
+            targets.flatten(),
+            ignore_index=NO_TARGET,
+            label_smoothing=self._hparams.label_smoothing,
+        )
+        self._optimization.descend(loss)
+        accuracy = (logits.argmax(-1) == targets).sum() / (targets != NO_TARGET).sum()
+        return torch.stack([loss.detach(), accuracy])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimization": self._optimization.state_dict(), "batches": self._batches.position}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimization.load_state_dict(state["optimization"])
+        self._batches.seek(state["batches"])

@@ -1,0 +1,49 @@
+"""What the supervised agent trains."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from t2rl.agent import Policy
+from t2rl.errors import UsageError
+
+NO_TARGET = -100
+VOCABULARIES_KEY = "_extra_state"
+
+
+class SupervisedPolicy(Policy, abc.ABC):
+    """A model with its vocabularies, which are saved with it so that using it needs no data."""
+
+    def __init__(self, model: Any, vocabularies: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.model = model
+        self._vocabularies = dict(vocabularies)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @abc.abstractmethod
+    def length(self, example: Any) -> int:
+        """Returns the tokens of an example. Those of like length share a batch."""
+
+    @abc.abstractmethod
+    def predict(self, examples: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Returns logits [batch, time, classes] and targets [batch, time], or NO_TARGET."""
+
+    def set_progress(self, progress: float) -> None:
+        """Tells a model that changes in training how much of it is done, from 0 to 1."""
+        if hasattr(self.model, "set_progress"):
+            self.model.set_progress(progress)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return self._vocabularies
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        if state != self._vocabularies:
+            raise UsageError(
+                "Those weights were trained with another vocabulary, so their ids mean other "
+                "words. Use the same vocabulary, or train afresh."
+            )

@@ -1,0 +1,312 @@
+"""Problems that turn text into text. A subclass yields its samples, and the rest is done here.
+
+@registry.register_problem
+class Shout(text_problems.Text2TextProblem):
+    is_generate_per_split = False
+
+    def generate_samples(self, data_dir, tmp_dir, dataset_split):
+        for line in text_problems.txt_line_iterator("lines.txt"):
+            yield {"inputs": line, "targets": line.upper()}
+"""
+
+import dataclasses
+import itertools
+import pathlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from t2rl import console, downloads, files
+from t2rl.context import DataSource
+from t2rl.data_generators import generation, text_encoder
+from t2rl.data_generators.example_files import Example
+from t2rl.data_generators.generator_utils import text2text_txt_iterator as text2text_txt_iterator
+from t2rl.data_generators.generator_utils import (
+    text2text_txt_tab_iterator as text2text_txt_tab_iterator,
+)
+from t2rl.data_generators.generator_utils import txt_line_iterator as txt_line_iterator
+from t2rl.data_generators.sharded_problem import ShardedProblem, StoredExamples
+from t2rl.data_generators.text_encoder import PathLike, TextEncoder
+from t2rl.decoder import Decoder
+from t2rl.errors import DataUnavailableError, IncompatibleError, UsageError, quoted
+from t2rl.evaluation import Evaluation, Metrics
+from t2rl.hparams import HParamGroup, HParams, hparam
+from t2rl.problem import DatasetSplit
+from t2rl.supervised_problem import Examples
+from t2rl.utils import metrics
+
+if TYPE_CHECKING:
+    from t2rl.agents.supervised_policy import SupervisedPolicy
+
+
+class VocabType:
+    CHARACTER = "character"
+    SUBWORD = "subwords"
+    TOKEN = "tokens"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TextHParams(HParamGroup):
+    """Which examples are used, and how outputs are searched for."""
+
+    max_length: int = hparam(256, "Training skips examples with more tokens.", at_least=1)
+    validation_examples: int = hparam(1000, "Most dev examples in a validation.", at_least=1)
+    eval_examples: int = hparam(
+        1000, "Most examples in the final evaluation.", at_least=1, may_change=True
+    )
+    eval_use_test_set: bool = hparam(False, "Evaluate on the test split.", may_change=True)
+    beam_size: int = hparam(
+        4, "Outputs kept in the search; 1 is greedy.", at_least=1, at_most=256, may_change=True
+    )
+    alpha: float = hparam(0.6, "How much the search favours length.", at_least=0, may_change=True)
+    extra_length: int = hparam(
+        100, "Tokens by which an output may exceed its input.", at_least=1, may_change=True
+    )
+
+
+class Text2TextProblem(ShardedProblem):
+    """Define `generate_samples` and `is_generate_per_split`; the other members have defaults."""
+
+    hparam_groups: ClassVar[tuple[type[HParamGroup], ...]] = (TextHParams,)
+    default_hparams_set = "transformer_tiny"
+    default_model = "transformer"
+
+    def generate_samples(
+        self, data_dir: str, tmp_dir: str, dataset_split: str
+    ) -> Iterable[Mapping[str, str]]:
+        """Yields `{"inputs": text, "targets": text}`."""
+        raise UsageError(f"{self.name} must define generate_samples.")
+
+    @property
+    def vocab_type(self) -> str:
+        return VocabType.SUBWORD
+
+    @property
+    def approx_vocab_size(self) -> int:
+        return 2**15
+
+    @property
+    def oov_token(self) -> str | None:
+        return None
+
+    @property
+    def additional_reserved_tokens(self) -> list[str]:
+        return []
+
+    @property
+    def max_samples_for_vocab(self) -> int | None:
+        return None
+
+    @property
+    def inputs_prefix(self) -> str:
+        return ""
+
+    @property
+    def targets_prefix(self) -> str:
+        return ""
+
+    @property
+    def vocab_filename(self) -> str:
+        size = f".{self.approx_vocab_size}" if self.vocab_type == VocabType.SUBWORD else ""
+        return f"vocab.{self.dataset_filename()}{size}.{self.vocab_type}"
+
+    @property
+    def text_features(self) -> tuple[str, ...]:
+        """The keys that every sample has."""
+        return ("inputs", "targets") if self.has_inputs else ("targets",)
+
+    @property
+    def prefixes(self) -> dict[str, str]:
+        """What is put before each feature's text."""
+        given = {"inputs": self.inputs_prefix, "targets": self.targets_prefix}
+        return {name: given.get(name, "") for name in self.text_features}
+
+    def max_length(self, model_hparams: HParams) -> int:
+        return model_hparams.max_length
+
+    def eval_metrics(self) -> list[str]:
+        """Returns the scores to report. `loss` and `accuracy` are always among them."""
+        return list(metrics.ALL if self.has_inputs else metrics.OF_PREDICTION)
+
+    def get_or_create_vocab(
+        self, data_dir: PathLike, tmp_dir: PathLike | None, force_get: bool = False
+    ) -> TextEncoder:
+        """Returns the vocabulary. Missing subwords are learnt, unless `force_get`."""
+        if self.vocab_type == VocabType.CHARACTER:
+            return text_encoder.ByteTextEncoder()
+        path = files.user_path(data_dir) / self.vocab_filename
+        if self.vocab_type == VocabType.TOKEN:
+            if not path.exists():
+                raise DataUnavailableError(
+                    f"{path} is missing. With VocabType.TOKEN you supply it, one token a line."
+                )
+            return text_encoder.TokenTextEncoder(path, replace_oov=self.oov_token)
+        if self.vocab_type != VocabType.SUBWORD:
+            raise UsageError(f"vocab_type={quoted(self.vocab_type)} is not one of VocabType's.")
+        if not path.exists():
+            if force_get:
+                raise DataUnavailableError(f"{path} is missing. t2rl-datagen learns it.")
+            console.say(f"Learning {path.name}.")
+            with generation.seeded(self.generation_seed, DatasetSplit.TRAIN):
+                texts = generation.thinned(self.generate_text_for_vocab(data_dir, tmp_dir))
+            reserved = [*text_encoder.RESERVED_TOKENS, *self.additional_reserved_tokens]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            text_encoder.SubwordTextEncoder.build_from_generator(
+                texts, self.approx_vocab_size, reserved
+            ).store_to_file(path)
+        return text_encoder.SubwordTextEncoder(path)
+
+    def generate_text_for_vocab(
+        self, data_dir: PathLike, tmp_dir: PathLike | None
+    ) -> Iterator[str]:
+        scratch = str(tmp_dir or downloads.default_tmp_dir())
+        samples = self.generate_samples(str(data_dir), scratch, DatasetSplit.TRAIN)
+        for sample in itertools.islice(self._texts(samples), self.max_samples_for_vocab or None):
+            yield from sample.values()
+
+    def generate_encoded_samples(
+        self, data_dir: str, tmp_dir: str, dataset_split: str
+    ) -> Iterator[dict[str, list[int]]]:
+        # In this order, since a generator may write its token vocabulary as it is called.
+        samples = self.generate_samples(data_dir, tmp_dir, dataset_split)
+        encoder = self.get_or_create_vocab(data_dir, tmp_dir)
+        return (
+            {name: [*encoder.encode(text), text_encoder.EOS_ID] for name, text in sample.items()}
+            for sample in self._texts(samples)
+        )
+
+    def feature_encoders(self, data_dir: PathLike) -> dict[str, TextEncoder]:
+        encoder = self.get_or_create_vocab(data_dir, None, force_get=True)
+        return dict.fromkeys(self.text_features, encoder)
+
+    def generation_settings(self, data_dir: pathlib.Path) -> dict[str, Any]:
+        path, digest = data_dir / self.vocab_filename, None
+        if path.is_file():
+            limit = text_encoder.MAX_VOCABULARY_MEGABYTES
+            digest = downloads.blob_id(files.read_bytes(path, max_megabytes=limit))
+        vocabulary = {"file": path.name, "digest": digest, "oov_token": self.oov_token}
+        settings = {"vocabulary": vocabulary, "prefixes": self.prefixes}
+        return super().generation_settings(data_dir) | settings
+
+    def data_source(self) -> DataSource:
+        folder = self.folder()
+        if self.manifest(folder):
+            console.say(f"Using {self.manifest_path(folder)}. Delete it to generate afresh.")
+        else:
+            self.generate_data(str(folder), str(downloads.default_tmp_dir()))
+        # Read now, so that a missing split costs no training.
+        for split in (DatasetSplit.TRAIN, DatasetSplit.EVAL, self.evaluation_split):
+            self.examples(split)
+        manifest = self.manifest(folder)
+        assert manifest is not None
+        return DataSource(label=str(folder), fingerprint=manifest.fingerprint)
+
+    @property
+    def evaluation_split(self) -> str:
+        uses_test = self.context.read(TextHParams).eval_use_test_set
+        return DatasetSplit.TEST if uses_test else DatasetSplit.EVAL
+
+    def check_model(self, model: Any) -> None:
+        from t2rl.models.sequence_model import SequenceModel
+
+        self.after_suffixes(self.prefixes)
+        if not (isinstance(model, type) and issubclass(model, SequenceModel)):
+            raise IncompatibleError(
+                f"{self.name} needs a model that writes text: transformer, or a subclass of "
+                "t2rl.models.sequence_model.SequenceModel."
+            )
+
+    def make_policy(self, model: Any, stored: Mapping[str, Any] | None) -> "SupervisedPolicy":
+        from t2rl.agents.text_policy import TextPolicy
+
+        return TextPolicy(self, model, stored)
+
+    def training_examples(self, policy: Any) -> Examples:
+        limit = self.max_length(self.model_hparams)
+        return _ShortExamples(self.examples(DatasetSplit.TRAIN), policy, limit)
+
+    def validate(self, policy: Any) -> Metrics:
+        from t2rl.data_generators import text_evaluation
+
+        return text_evaluation.validate(self, policy)
+
+    def evaluate(self, policy: Any) -> Evaluation:
+        from t2rl.data_generators import text_evaluation
+
+        return text_evaluation.evaluate(self, policy)
+
+    def make_decoder(self, policy: Any) -> Decoder:
+        from t2rl.data_generators.text_decoder import TextDecoder
+
+        return TextDecoder(self, policy)
+
+    def _texts(self, samples: Iterable[Any] | None) -> Iterator[dict[str, str]]:
+        if samples is None:
+            raise UsageError(f"{self.name}.generate_samples must yield its samples.")
+        prefixes = self.prefixes
+        for sample in samples:
+            try:
+                texts = {name: prefix + sample[name] for name, prefix in prefixes.items()}
+                "".join(texts.values()).encode()
+            except (LookupError, TypeError, UnicodeEncodeError):
+                raise UsageError(
+                    f"A sample of {self.name} must be a dict with valid text under "
+                    f"{' and '.join(prefixes)}, unlike {quoted(sample)}."
+                ) from None
+            yield texts
+
+
+class Text2SelfProblem(Text2TextProblem):
+    """A language model's problem: samples have only `targets`."""
+
+    @property
+    def has_inputs(self) -> bool:
+        return False
+
+
+class QuestionAndContext2TextProblem(Text2TextProblem):
+    """Samples also have `context`, and `inputs` is the question.
+
+    A model reads the question, the separator and the context as one sequence.
+    """
+
+    QUESTION_SEPARATOR = "<EOQ>"
+    QUESTION_SEPARATOR_ID = 2
+
+    @property
+    def additional_reserved_tokens(self) -> list[str]:
+        return [self.QUESTION_SEPARATOR]
+
+    @property
+    def text_features(self) -> tuple[str, ...]:
+        return (*super().text_features, "context")
+
+    @classmethod
+    def joined(cls, example: Example) -> np.ndarray:
+        """Returns the inputs, followed by the separator and the context if there is one."""
+        if "context" not in example:
+            return example["inputs"]
+        return np.concatenate([example["inputs"], [cls.QUESTION_SEPARATOR_ID], example["context"]])
+
+
+class _ShortExamples:
+    """Leaves out the examples above a length, and says so once."""
+
+    def __init__(self, examples: StoredExamples, policy: Any, max_length: int) -> None:
+        self._examples, self._length, self._max_length = examples, policy.length, max_length
+        self._has_warned = False
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def take(self, numbers: Sequence[int]) -> list[Example]:
+        read = self._examples.take(numbers)
+        kept = [example for example in read if self._length(example) <= self._max_length]
+        if len(kept) < len(read) and not self._has_warned:
+            self._has_warned = True
+            console.warn(
+                f"Training skips {len(read) - len(kept):,} of the {len(read):,} examples just "
+                f"read, and any others with more than max_length={self._max_length} tokens."
+            )
+        return kept
