@@ -7,7 +7,7 @@ from t2rl.hparams import HParams
 
 @registry.register_hparams
 def transformer_tiny() -> HParams:
-    """Text: a Transformer of 0.7 million weights, for a minute or two on a laptop."""
+    """Text: a Transformer 64 features wide, for a minute or two on a laptop."""
     return agent_hparams(
         "supervised",
         **defaults_of(registry.model("transformer").hparam_group),
@@ -15,7 +15,7 @@ def transformer_tiny() -> HParams:
         train_steps=1500,
         batch_size=1024,
         optimizer="muon",
-        learning_rate=0.004,
+        learning_rate=0.008,
         learning_rate_schedule="linear",
         warmup_fraction=0.05,
         weight_decay=0.1,
@@ -25,7 +25,7 @@ def transformer_tiny() -> HParams:
 
 @registry.register_hparams
 def transformer_small() -> HParams:
-    """Text: twice as wide, with dropout, for real text."""
+    """Text: 256 wide, with dropout, for real text."""
     return updated(
         transformer_tiny(),
         hidden_size=256,

@@ -21,7 +21,7 @@ def orthogonalized(matrices: torch.Tensor) -> torch.Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalized(matrices.mT).mT
     linear, cubic, quintic = _POLYNOMIAL
-    result = torch.nn.functional.normalize(matrices, dim=(1, 2))
+    result = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-12)
     for _ in range(_ITERATIONS):
         gram = result @ result.mT
         powers = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)

@@ -202,7 +202,10 @@ class T2TEnv(Problem):
         return [rollout for rollout in rollouts if len(rollout) >= minimal_rollout_frames]
 
     def generate_data(
-        self, data_dir: str | os.PathLike, tmp_dir: str | None = None, task_id: int = -1
+        self,
+        data_dir: str | os.PathLike,
+        tmp_dir: str | os.PathLike | None = None,
+        task_id: int = -1,
     ) -> None:
         """Splits and saves the rollouts that this epoch has completed. It plays none."""
         epoch = self._epoch

@@ -51,7 +51,9 @@ class Data:
         return list(itertools.chain.from_iterable(self.splits[split].values()))
 
     def majority_answer(self, task: int) -> str:
-        asked = self.splits[DatasetSplit.TRAIN].get(task) or self.questions(DatasetSplit.TRAIN)
+        """Returns the commonest answer in the task's training file or, for another task, in all."""
+        parts = (DatasetSplit.TRAIN, DatasetSplit.EVAL)
+        asked = [q for part in parts for q in self.splits[part].get(task) or self.questions(part)]
         return collections.Counter(each.answer.casefold() for each in asked).most_common(1)[0][0]
 
 

@@ -131,7 +131,9 @@ class _Hop(nn.Module):
         scores = (queries.transpose(1, 2) * self._sizes[0] ** -0.5) @ keys.permute(0, 2, 3, 1)
         scores = scores + (edge_queries @ edges.mT).transpose(1, 2) + biases
         ordered, unordered = scores.split(len(comes_first), 1)
-        attention = torch.cat([stick_breaking(ordered, comes_first), unordered.softmax(-1)], 1)
+        # With no statement to see, a softmax would spread over the padding.
+        spread = unordered.softmax(-1) * (unordered > _BARRED / 2)
+        attention = torch.cat([stick_breaking(ordered, comes_first), spread], 1)
         read_values = (attention @ values.transpose(1, 2)).transpose(1, 2)
         read = torch.cat([read_values, attention.transpose(1, 2) @ edges], -1).flatten(2)
         # Every sentence hears what the question has found so far.

@@ -21,6 +21,7 @@ from t2rl.hparams import HParamGroup, hparam
 from t2rl.problem import DatasetSplit
 from t2rl.problems.babi import REGISTERED_PROBLEMS as REGISTERED_PROBLEMS
 from t2rl.problems.babi import data, tasks
+from t2rl.problems.babi.data import Data
 from t2rl.problems.babi.stories import Question
 from t2rl.supervised_problem import Examples
 
@@ -66,7 +67,7 @@ class BabiQa(QuestionAndContext2TextProblem):
         self.default_hparams_set = self._variant.hparams_set
 
     @functools.cached_property
-    def data(self) -> data.Data:
+    def data(self) -> Data:
         return data.load(self.context, self._variant)
 
     @property
@@ -160,7 +161,7 @@ class BabiQa(QuestionAndContext2TextProblem):
 
         return StoryDecoder(self, policy)
 
-    def _data_in(self, data_dir: PathLike) -> "data.Data":
+    def _data_in(self, data_dir: PathLike) -> Data:
         folder = files.user_path(data_dir)
         if folder != self.context.data_dir:
             self.context = dataclasses.replace(self.context, data_dir=folder)

@@ -104,7 +104,8 @@ class TextPolicy(SupervisedPolicy):
 
     def search(self, examples: Sequence[Example]) -> list[list[int]]:
         """Returns the ids that beam search finds for each example, never reading its targets."""
-        hparams, found = self._hparams, {}
+        hparams = self._hparams
+        found: dict[int, list[int]] = {}
         for indices in self.in_batches(examples, hparams.beam_size):
             batch = [examples[index] for index in indices]
             given = [

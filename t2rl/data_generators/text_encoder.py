@@ -87,7 +87,7 @@ class TokenTextEncoder(TextEncoder):
     ) -> None:
         if vocab_filename:
             path = files.user_path(vocab_filename)
-            vocab_list = files.read_text(path, max_megabytes=MAX_VOCABULARY_MEGABYTES).split("\n")
+            vocab_list = files.read_text(path, max_megabytes=MAX_VOCABULARY_MEGABYTES).splitlines()
         words = filter(None, (word.strip() for word in vocab_list or ()))
         self.tokens = list(dict.fromkeys([*RESERVED_TOKENS, *words]))
         self.reverse, self.replace_oov = reverse, replace_oov

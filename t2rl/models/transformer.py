@@ -20,8 +20,8 @@ _Memory = torch.Tensor
 class TransformerHParams(HParamGroup):
     """The size of a `transformer`."""
 
-    hidden_size: int = hparam(128, "Features of a position.", at_least=2, at_most=16384)
-    filter_size: int = hparam(256, "Width of the feed-forward blocks.", at_least=1, at_most=65536)
+    hidden_size: int = hparam(64, "Features of a position.", at_least=2, at_most=16384)
+    filter_size: int = hparam(128, "Width of the feed-forward blocks.", at_least=1, at_most=65536)
     num_hidden_layers: int = hparam(2, "Layers of each half.", at_least=1, at_most=256)
     num_heads: int = hparam(4, "Attention heads.", at_least=1)
     dropout: float = hparam(

@@ -9,7 +9,7 @@ from unittest import mock
 import t2rl
 from t2rl import registry, usr_dir
 from t2rl.evaluation import Picture
-from t2rl.trainer import eval_command, report, train_command
+from t2rl.trainer import datagen_command, decode_command, eval_command, report, train_command
 from tests import support
 
 TOY = pathlib.Path(__file__).resolve().with_name("toy.py")
@@ -42,6 +42,12 @@ class ToyTestCase(support.TestCase):
 
     def evaluator(self, *arguments):
         return self._printed(eval_command, "t2rl-eval", arguments)
+
+    def datagen(self, *arguments):
+        return self._printed(datagen_command, "t2rl-datagen", arguments)
+
+    def decoder(self, *arguments):
+        return self._printed(decode_command, "t2rl-decoder", arguments)
 
     def resolved(self, *arguments):
         return json.loads(self.trainer("--dry_run", *arguments))

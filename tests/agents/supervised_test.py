@@ -1,0 +1,121 @@
+import itertools
+import math
+from unittest import mock
+
+import torch
+from absl.testing import parameterized
+
+from t2rl import muon
+from t2rl.agents import batches
+from t2rl.agents.beam_search import beam_search
+from t2rl.agents.text_policy import id_space
+from t2rl.models.sequence_model import SequenceModel
+from t2rl.models.transformer import Transformer, TransformerHParams
+
+
+class Numbers(list):
+    def take(self, numbers):
+        return [self[number] for number in numbers]
+
+
+class Chain(SequenceModel):
+    """Id 2 is the likeliest start, but 3 and then the end is the likeliest whole."""
+
+    NEXT = torch.tensor(
+        [
+            [0, 0, 0.6, 0.4, 0],
+            [0, 1, 0, 0, 0],
+            [0, 0.45, 0, 0, 0.55],
+            [0, 0.9, 0, 0, 0.1],
+            [0, 1, 0, 0, 0],
+        ]
+    )
+
+    def forward(self, inputs, previous):
+        return self.NEXT[previous].log()
+
+
+class BatchesTest(parameterized.TestCase):
+    def stream(self, **options):
+        self.enter_context(mock.patch.object(batches, "WINDOW", 30))
+        return batches.TrainingBatches(Numbers(range(100)), lambda n: n % 10 + 1, seed=0, **options)
+
+    @parameterized.parameters((8, True), (25, False))
+    def test_each_pass_has_every_example_once_within_the_size(self, size, counts_examples):
+        stream, passes = self.stream(batch_size=size, counts_examples=counts_examples), [[], [], []]
+        while stream.position[0] < 2:
+            batch = next(stream)
+            width = 1 if counts_examples else max(n % 10 + 1 for n in batch)
+            self.assertLessEqual(len(batch) * width, size)
+            passes[stream.position[0]] += batch
+        self.assertEqual([sorted(each) for each in passes[:2]], [list(range(100))] * 2)
+        self.assertNotEqual(passes[0], passes[1])
+
+    def test_the_position_is_all_the_state(self):
+        whole, resumed = (self.stream(batch_size=25, counts_examples=False) for _ in range(2))
+        for _ in range(70):
+            resumed.seek(whole.position)
+            self.assertEqual(next(resumed), next(whole))
+
+
+class SearchTest(parameterized.TestCase):
+    @parameterized.parameters(
+        (1, 0, [], 9, [2, 4]),
+        (2, 0, [], 9, [3]),
+        (3, 2, [], 9, [2, 4]),
+        (2, 0, [2], 9, [2, 4]),
+        (2, 0, [], 1, [2]),
+    )
+    def test_known_outputs(self, beam_size, alpha, prefix, limit, expected):
+        prefixes, limits = torch.tensor([prefix], dtype=torch.long), torch.tensor([limit])
+        found = beam_search(Chain(), None, prefixes, limits, beam_size=beam_size, alpha=alpha)
+        self.assertEqual(found, [expected])
+
+    @parameterized.parameters(True, False)
+    def test_a_wide_beam_through_the_cache_finds_the_best_of_all_outputs(self, has_inputs):
+        torch.manual_seed(0)
+        hparams = TransformerHParams(hidden_size=16, filter_size=16)
+        model = Transformer(id_space(9) if has_inputs else None, id_space(5), hparams).eval()
+        model.head[1].weight.data *= 5
+        model.head[1].bias.data[1] -= 4
+        rows = [[4, 5, 1], [7, 1]] if has_inputs else [None]
+
+        def log_prob(row, output):
+            targets = torch.tensor([[*output, 1][:3]])
+            previous = torch.nn.functional.pad(targets[:, :-1], (1, 0))
+            logits = model(row and torch.tensor([row]), previous)
+            return logits.log_softmax(-1).gather(2, targets[..., None]).sum().item()
+
+        outputs = [list(x) for n in range(4) for x in itertools.product((2, 3, 4), repeat=n)]
+        best = [max(outputs, key=lambda output, row=row: log_prob(row, output)) for row in rows]
+        inputs = torch.tensor([[4, 5, 1], [7, 1, 0]]) if has_inputs else None
+        prefixes, limits = torch.zeros(len(rows), 0), torch.full((len(rows),), 3)
+        self.assertEqual(beam_search(model, inputs, prefixes, limits, beam_size=40, alpha=0), best)
+        self.assertNotEmpty(best[0])
+
+
+class MuonTest(parameterized.TestCase):
+    def test_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adam(self):
+        torch.manual_seed(0)
+        ours = [torch.zeros(shape, requires_grad=True) for shape in ((12, 6), (6,), (5000, 2))]
+        theirs = [each.detach().clone().requires_grad_() for each in ours]
+        options = {"lr": 0.1, "weight_decay": 0.5}
+        optimizers = [
+            muon.Muon(ours, **options),
+            torch.optim.Muon(theirs[:1], adjust_lr_fn="match_rms_adamw", **options),
+            torch.optim.AdamW(theirs[1:], **options),
+        ]
+        for _ in range(3):
+            for one, other in zip(ours, theirs, strict=True):
+                one.grad = torch.randn_like(one)
+                other.grad = one.grad.clone()
+            for optimizer in optimizers:
+                optimizer.step()
+        # torch's works in bfloat16.
+        self.assertLess((ours[0] - theirs[0]).norm(), 0.03 * theirs[0].norm())
+        torch.testing.assert_close(ours[1:], theirs[1:])
+
+    def test_singular_values_end_near_one(self):
+        matrix = torch.diag(torch.tensor([100.0, 10, 1]))[None]
+        for value in torch.linalg.svdvals(muon.orthogonalized(matrix))[0]:
+            self.assertTrue(math.isclose(value, 1, abs_tol=0.35), value)
