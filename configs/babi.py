@@ -48,7 +48,7 @@ def babi_10k() -> HParams:
 @registry.register_hparams
 def babi_joint() -> HParams:
     """bAbI: one match_transformer for all tasks, of 1,000 questions each."""
-    return updated(babi(), train_steps=12_000)
+    return updated(babi(), train_steps=8000)
 
 
 @registry.register_hparams
