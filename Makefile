@@ -3,13 +3,18 @@ ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test lint install
+.PHONY: run test test-gpu lint install
 
 run: $(INSTALLED)
 	$(BIN)/t2rl-trainer --problem=tabmwp_tq_a --hparams=prompt_pg $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest $(ARGS)
+
+# Installs and downloads nothing: PYTHON must already have the dependencies and pytest.
+test-gpu:
+	T2RL_REQUIRE_GPU=1 $(PYTHON) -m pytest tests/cuda $(ARGS)
+	$(PYTHON) -m benchmarks.gpu_speed
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -73,6 +73,19 @@ def fcp_overcooked() -> HParams:
 
 
 @registry.register_hparams
+def ppo_overcooked_gpu() -> HParams:
+    """Overcooked self-play: thousands of kitchens that step on a GPU. Not yet tuned on one."""
+    return updated(
+        ppo_overcooked(),
+        hidden_sizes=(128, 128),
+        num_envs=4096,
+        batch_size=25_600,
+        train_steps=100_000_000,
+        reward_shaping_horizon=100_000_000,
+    )
+
+
+@registry.register_hparams
 def ppo_overcooked_original() -> HParams:
     """Overcooked self-play: ZSC-Eval's network and values. Actors have its format. For a GPU."""
     return agent_hparams(

@@ -28,11 +28,13 @@ class Agent(abc.ABC):
     Attributes:
         hparam_groups: The hyperparameters that the agent reads.
         step_unit: What `train_steps` counts.
+        is_data_parallel: Whether several ranks can train one policy; see t2rl.ranks.
         step: How many of those are done.
     """
 
     hparam_groups: ClassVar[tuple[type[HParamGroup], ...]] = ()
     step_unit: ClassVar[str] = "steps"
+    is_data_parallel: ClassVar[bool] = False
 
     step = 0
 

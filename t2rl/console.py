@@ -1,21 +1,36 @@
 """Messages and progress, on standard error."""
 
+import contextlib
 import math
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Self
 
 import tqdm
 
 _SECONDS_BETWEEN_PLAIN_LINES = 10.0
 
+_is_silenced = False
+
 
 def say(message: str) -> None:
     """Prints a line without breaking a progress bar."""
-    tqdm.tqdm.write(message, file=sys.stderr)
-    sys.stderr.flush()
+    if not _is_silenced:
+        tqdm.tqdm.write(message, file=sys.stderr)
+        sys.stderr.flush()
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drops messages and progress, which another process is showing."""
+    global _is_silenced
+    _is_silenced = True
+    try:
+        yield
+    finally:
+        _is_silenced = False
 
 
 def warn(message: str) -> None:
@@ -44,7 +59,7 @@ class Progress:
         self._started = time.monotonic()
         self._last_line = -math.inf
         self._bar = None
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and not _is_silenced:
             # On a terminal that reports no size, as under `docker run -t`, tqdm draws nothing.
             has_size = all(os.get_terminal_size(sys.stderr.fileno()))
             self._bar = tqdm.tqdm(

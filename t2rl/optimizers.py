@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from t2rl import registry, schedules
+from t2rl import ranks, registry, schedules
 from t2rl.errors import UsageError
 from t2rl.hparams import HParamGroup, hparam
 from t2rl.muon import Muon
@@ -145,7 +145,7 @@ class Optimization:
         return rate
 
     def descend(self, loss: torch.Tensor, *, copies: int = 1) -> None:
-        """Takes one step down `loss`.
+        """Takes one step down `loss`, or down its mean over the ranks.
 
         With `copies` stacked networks, `loss` is their mean and each parameter's first axis is
         theirs. Each network then gets the gradient, and the clipping, that it would get alone.
@@ -153,8 +153,9 @@ class Optimization:
         for parameter in self._parameters:
             parameter.grad = None
         (loss if copies == 1 else loss * copies).backward()
+        gradients = [each.grad for each in self._parameters if each.grad is not None]
+        ranks.average(gradients)
         if self._hparams.max_grad_norm is not None:
-            gradients = [each.grad for each in self._parameters if each.grad is not None]
             _clip(gradients, self._hparams.max_grad_norm, copies)
         self._step()
 

@@ -68,6 +68,10 @@ class Problem:
         )
         return self
 
+    @classmethod
+    def is_better_lower(cls, metric: str) -> bool:
+        return metric.endswith("loss") or (cls.lower_is_better and metric == cls.headline_metric)
+
     def data_source(self) -> DataSource | None:
         """Finds the problem's data, if it has any, and says what it is."""
         return None

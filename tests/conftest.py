@@ -1,10 +1,15 @@
+import os
 import tempfile
 
 import pytest
+import torch
 from absl import flags
 
 # absltest reads absl's flags, which pytest never parses.
 flags.FLAGS.mark_as_parsed()
+# numba reads it once, as it is imported.
+if not torch.cuda.is_available():
+    os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -172,7 +172,7 @@ def opened_run(
     """Yields a stored run's problem and trained policy, reading no data."""
     plan, stored = plan_of_stored_run(request)
     state = _read_checkpoint(plan, checkpoint)
-    with interruption.immediate(), run.opened_problem(plan, stored) as problem:
+    with interruption.immediate(), run.opened_problem(plan, stored.data) as problem:
         yield problem, run.make_policy(plan, problem, state["policy"]).eval(), stored
 
 
@@ -190,7 +190,7 @@ def evaluate_run(
     _refuse_overwriting_a_run(report_dir)
     # Other data is the user's choice once they name it; otherwise it is the run's.
     names_other_data = request.data_dir or request.overrides
-    with interruption.immediate(), run.opened_problem(plan, stored) as problem:
+    with interruption.immediate(), run.opened_problem(plan, stored.data) as problem:
         if names_other_data:
             problem.context = dataclasses.replace(problem.context, stored_data=None)
         data = run.checked_data(problem)

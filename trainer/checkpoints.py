@@ -56,6 +56,10 @@ def _from_tensors(value: Any) -> Any:
     return value
 
 
+def on_cpu(state: Any) -> Any:
+    return torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, state)
+
+
 def write(path: pathlib.Path, state: dict[str, Any]) -> None:
     with files.atomic_writer(path) as file:
         try:

@@ -35,7 +35,6 @@ _HPARAM_FLAGS = (
 )
 _FLAGS = {name: name for name in _HPARAM_FLAGS} | {"eval_early_stopping_metric": "best_metric"}
 _TENSOR2TENSOR_ONLY = {
-    "worker_gpu": "--device chooses the GPU.",
     "schedule": "A run always trains and then evaluates; t2rl-eval only evaluates.",
     "eval_steps": "The size of an evaluation is an hparam; --hparams_help lists them.",
     "env_problem_max_env_steps": "An environment is played as it is trained on.",
@@ -55,9 +54,6 @@ def common_flags() -> flags.FlagValues:
         "hparams", [], "SET, or SET,name=value,... or name=value,...", flag_values=values
     )
     flags.DEFINE_string("config", None, "A YAML or JSON file of flags.", flag_values=values)
-    flags.DEFINE_string(
-        "tmp_dir", None, "Where a text problem's generator keeps downloads.", flag_values=values
-    )
     flags.DEFINE_integer("random_seed", None, "The run's seed; by default, 0.", flag_values=values)
     flags.DEFINE_string(
         "registry_help",

@@ -11,13 +11,15 @@ from typing import Any
 from absl import flags
 
 from t2rl import downloads, files, registry, usr_dir
-from t2rl.errors import UsageError, suggest
+from t2rl.errors import UsageError
 from t2rl.trainer import command_line, interruption
+from t2rl.trainer.problem_lists import matching_problems
 from t2rl.trainer.request import PathLike, Request
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    values = command_line.chosen_flags("problem", "data_dir", "tmp_dir", "random_seed")
+    values = command_line.chosen_flags("problem", "data_dir", "random_seed")
+    define_tmp_dir(values)
     values["problem"].help = "A name, a prefix that ends in *, or several of them between commas."
     values["random_seed"].help = "Seeds the generator of each problem; by default, 429459."
     flags.DEFINE_list(
@@ -33,12 +35,19 @@ def main(argv: Sequence[str] | None = None) -> None:
             if values.only_list:
                 print(name)
                 continue
+            if (base_name := registry.parse_problem_name(name).base_name) != name:
+                raise UsageError(f"{name} reads the data of {base_name}. Generate that.")
             problem = registry.problem(name)
             if request.random_seed is not None:
                 problem.generation_seed = request.random_seed
             generate(problem, request.data_dir, values.tmp_dir, values.task_id)
 
     command_line.run(__doc__, values, generate_all, argv)
+
+
+def define_tmp_dir(values: flags.FlagValues) -> None:
+    meaning = "Where a text problem's generator keeps its downloads."
+    flags.DEFINE_string("tmp_dir", None, meaning, flag_values=values)
 
 
 def generate(
@@ -48,34 +57,6 @@ def generate(
     folders = (data_dir or downloads.default_data_dir(), tmp_dir or downloads.default_tmp_dir())
     with interruption.immediate(), contextlib.closing(problem):
         problem.generate_data(*(str(files.user_path(each)) for each in folders), task_id)
-
-
-def matching_problems(patterns: str, exclusions: Sequence[str] = ()) -> list[str]:
-    """Returns the registered names for `--problem`, less those that hold an exclusion."""
-
-    def folded(name: str) -> str:
-        return name.strip().replace("-", "_")
-
-    known, names = registry.list_problems(), []
-    for pattern in filter(None, map(str.strip, patterns.split(","))):
-        if pattern.endswith("*"):
-            found = [name for name in known if folded(name).startswith(folded(pattern[:-1]))]
-            if not found:
-                raise UsageError(
-                    f"No problem begins with {pattern[:-1]!r}.{suggest(pattern, known)}"
-                )
-            names += found
-        elif (base_name := registry.parse_problem_name(pattern).base_name) != pattern:
-            raise UsageError(f"{pattern} reads the data of {base_name}. Generate that.")
-        else:
-            names.append(registry.Registries.problems.spelling(pattern))
-    if not names:
-        raise UsageError("Name problems with --problem. --only_list lists them.")
-    parts = [folded(each) for each in exclusions if each.strip()]
-    kept = [name for name in dict.fromkeys(names) if not any(p in folded(name) for p in parts)]
-    if not kept:
-        raise UsageError("--exclude_problems leaves none of the problems that --problem names.")
-    return kept
 
 
 if __name__ == "__main__":

@@ -1,15 +1,17 @@
 """The one training loop."""
 
+import contextlib
 import dataclasses
 import math
 import random
+import statistics
 import time
 from typing import Any
 
 import numpy as np
 import torch
 
-from t2rl import console
+from t2rl import console, ranks
 from t2rl.agent import Agent, Policy
 from t2rl.errors import DivergedError, UsageError, suggest
 from t2rl.evaluation import Metrics
@@ -54,10 +56,13 @@ def seed_everything(seed: int) -> None:
 
 
 class Loop:
-    """Advances an agent, logging, validating and saving at steps that no interruption shifts."""
+    """Advances an agent, logging, validating and saving at steps that no interruption shifts.
+
+    Of several ranks, the first validates and writes. The others have no `directory`.
+    """
 
     def __init__(
-        self, problem: Problem, policy: Policy, agent: Agent, directory: RunDirectory
+        self, problem: Problem, policy: Policy, agent: Agent, directory: RunDirectory | None
     ) -> None:
         self._problem, self._policy, self._agent = problem, policy, agent
         self._directory = directory
@@ -80,10 +85,12 @@ class Loop:
     def run(self) -> None:
         """Trains until `stop_reason` gives one, and ends on a checkpoint."""
         agent, total = self._agent, self._hparams.train_steps
-        path, size = self._directory.metrics_path, self.state.metrics_size
+        directory, size = self._directory, self.state.metrics_size
         with (
             interruption.deferred() as signals,
-            MetricsLog(path, step=agent.step, size=size) as log,
+            MetricsLog(directory.metrics_path, step=agent.step, size=size)
+            if directory
+            else contextlib.nullcontext() as log,
             console.Progress("Training", total, agent.step_unit, done=agent.step) as progress,
         ):
             # As after each validation, so that a resumed run is in the same mode.
@@ -93,7 +100,9 @@ class Loop:
                 before = agent.step
                 self._turn(log)
                 overdue = 0 < self._hparams.save_checkpoints_secs <= time.monotonic() - last_saved
-                stopping = bool(signals)
+                overdue, stopping = map(
+                    any, zip(*ranks.from_all((overdue, bool(signals))), strict=True)
+                )
                 if stopping or overdue or self.stop_reason() or self._passed(before, _CHECKPOINTS):
                     self._save(log)
                     last_saved = time.monotonic()
@@ -101,12 +110,14 @@ class Loop:
                 progress.update(agent.step, self._shown)
                 if stopping:
                     break
-        if signals:
-            raise interruption.Interrupted(
-                signals[0],
-                f"Interrupted at step {agent.step:,}, with a checkpoint in {self._directory.path}. "
-                "The same command resumes.",
-            )
+        if received := [number for own in ranks.from_all(signals[:1]) for number in own]:
+            message = f"Rank {ranks.rank()} has stopped."
+            if directory:
+                message = (
+                    f"Interrupted at step {agent.step:,}, with a checkpoint in {directory.path}. "
+                    "The same command resumes."
+                )
+            raise interruption.Interrupted(received[0], message)
 
     def stop_reason(self) -> str | None:
         return stop_reason(self._problem, self._agent.step, self.state)
@@ -118,7 +129,7 @@ class Loop:
             return step // interval > before // interval or step >= total
         return step * times_a_run // total > before * times_a_run // total
 
-    def _turn(self, log: MetricsLog) -> None:
+    def _turn(self, log: MetricsLog | None) -> None:
         before, started = self._agent.step, time.perf_counter()
         metrics = self._agent.advance()
         self.state.train_seconds += time.perf_counter() - started
@@ -127,12 +138,14 @@ class Loop:
                 f"{type(self._agent).__name__}.advance must add to self.step, or training would "
                 "never end."
             )
-        self._accumulate(metrics)
+        self._accumulate(_mean_over_ranks(metrics))
         validating = self._passed(before, _VALIDATIONS, self._hparams.local_eval_frequency)
         if validating or self._passed(before, _LOG_LINES, self._hparams.log_step_count_steps):
             line = {name: total / count for name, (total, count) in self.state.unlogged.items()}
             self.state.unlogged = {}
-            log.write(self._agent.step, {**line, **(self._validate() if validating else {})})
+            if log:
+                log.write(self._agent.step, {**line, **(self._validate() if validating else {})})
+            self.state = ranks.from_first(self.state)
 
     def _accumulate(self, metrics: Metrics) -> None:
         for name, value in metrics.items():
@@ -166,11 +179,10 @@ class Loop:
         state.best_metric = name
         value = state.validation[name]
         if value is not None:
-            falls = problem.lower_is_better and name == problem.headline_metric
-            score = -value if falls or name.endswith("loss") else value
+            score = -value if problem.is_better_lower(name) else value
             if score > state.gain_score + self._hparams.eval_early_stopping_metric_delta:
                 state.gain_score, state.gain_step = score, step
-            if score >= state.best_score:
+            if score >= state.best_score and self._directory:
                 state.best_score = score
                 best = {"step": step, "policy": self._policy.state_dict(), "score": value}
                 checkpoints.write(self._directory.checkpoints.best_path, best)
@@ -188,9 +200,8 @@ class Loop:
             "or look for a NaN in the rewards and observations."
         )
 
-    def _save(self, log: MetricsLog) -> None:
+    def _save(self, log: MetricsLog | None) -> None:
         self._require_finite_weights()
-        self.state.metrics_size = log.sync()
         generators = {
             "python": random.getstate(),
             "numpy": np.random.get_state(),
@@ -198,14 +209,26 @@ class Loop:
         }
         if self._problem.context.device != "cpu":
             generators["cuda"] = torch.cuda.get_rng_state(self._problem.context.device)
-        state = {
-            "step": self._agent.step,
-            "policy": self._policy.state_dict(),
-            "agent": self._agent.state_dict(),
-            "loop": dataclasses.asdict(self.state),
-            "generators": generators,
-        }
-        self._directory.checkpoints.save(state, keep=self._hparams.keep_checkpoint_max)
+        own = {"agent": self._agent.state_dict(), "generators": generators}
+        others = ranks.collected(checkpoints.on_cpu(own) if ranks.rank() else None)
+        if log and self._directory:
+            self.state.metrics_size = log.sync()
+            state = {
+                "step": self._agent.step,
+                "policy": self._policy.state_dict(),
+                "loop": dataclasses.asdict(self.state),
+                **own,
+                **({"other_ranks": others} if others else {}),
+            }
+            self._directory.checkpoints.save(state, keep=self._hparams.keep_checkpoint_max)
+
+
+def _mean_over_ranks(metrics: Metrics) -> Metrics:
+    if ranks.count() == 1:
+        return metrics
+    every = ranks.from_all({name: value and float(value) for name, value in metrics.items()})
+    given = {name: [v for each in every if (v := each.get(name)) is not None] for name in metrics}
+    return {name: statistics.mean(values) if values else None for name, values in given.items()}
 
 
 def stop_reason(problem: Problem, step: int, state: LoopState) -> str | None:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from t2rl import files, registry, usr_dir
+from t2rl import files, ranks, registry, usr_dir
 from t2rl.agent import Agent
 from t2rl.context import Context, DataSource, build_groups
 from t2rl.errors import IncompatibleError, T2RLError, UsageError, suggest
@@ -17,6 +17,7 @@ from t2rl.hparams.groups import Field
 from t2rl.hparams.overrides import with_items_replaced
 from t2rl.problem import Problem
 from t2rl.trainer.devices import choose_device
+from t2rl.trainer.problem_lists import registry_of
 from t2rl.trainer.request import PathLike, Request
 from t2rl.trainer.run_hparams import RunHParams
 
@@ -54,6 +55,13 @@ class Plan:
         problem.context = dataclasses.replace(self.context, stored_data=stored_data)
         return problem
 
+    def require_data_parallel(self) -> None:
+        if not self.agent_class.is_data_parallel:
+            raise UsageError(
+                f"The agent {self.run_hparams.agent} trains in one process. Start it without "
+                "torchrun or --worker_gpu; t2rl-sweep runs several seeds side by side."
+            )
+
     def hparams(self) -> dict[str, Any]:
         """Returns every value but the secrets, sorted, as JSON data."""
         return {name: plain(value) for name, value in sorted(self._values(secret=False).items())}
@@ -89,6 +97,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [plain(item) for item in value]
     return str(value) if isinstance(value, pathlib.Path) else value
+
+
+def folder_name(problem_name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", problem_name)
 
 
 def absolute(path: PathLike | None) -> pathlib.Path | None:
@@ -162,7 +174,7 @@ def _resolve(request: Request, base_values: Mapping[str, Any] | None) -> Plan:
     values = {name: field.default for name, field in fields.items()} | values
 
     seed = _checked_seed(request.random_seed or 0)
-    folder = re.sub(r"[^\w.-]", "_", problem_name)
+    folder = folder_name(problem_name)
     output_dir = files.user_path(request.output_dir or f"runs/{folder}/{hparams_set}-seed{seed}")
     plan = Plan(
         problem_name=problem_name,
@@ -182,6 +194,8 @@ def _resolve(request: Request, base_values: Mapping[str, Any] | None) -> Plan:
         usr_dir=absolute(request.t2rl_usr_dir)
         or usr_dir.path_defining(problem_class, agent_class, model, set_function),
     )
+    if ranks.launched_count() > 1:
+        plan.require_data_parallel()
     agent_class.check_fit(plan.make_problem(), model)
     if unread:
         name = unread[0]
@@ -205,9 +219,7 @@ def _find_problem(name: str | None) -> tuple[str, type[Problem]]:
     if not name:
         raise UsageError("Name a problem with --problem. --registry_help lists them.")
     spec = registry.parse_problem_name(name)
-    kind = registry.Registries.problems
-    if spec.base_name not in kind and spec.base_name in registry.Registries.env_problems:
-        kind = registry.Registries.env_problems
+    kind = registry_of(spec.base_name)
     found = kind[spec.base_name]
     if not (isinstance(found, type) and issubclass(found, Problem)):
         raise UsageError(f"{name} cannot be trained: it does not derive from t2rl.problem.Problem.")

@@ -4,6 +4,7 @@ import base64
 import importlib.resources
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -52,7 +53,7 @@ def _curves(history: list[dict[str, Any]], unit: str, on_sample: bool) -> Pictur
 def render(
     plan: Plan, summary: dict[str, Any], evaluation: Evaluation, history: list[dict[str, Any]]
 ) -> str:
-    """Returns the page. Every piece of text in it is escaped."""
+    """Returns a run's page."""
     unit = plan.agent_class.step_unit
     curves = [_curves(history, unit, summary["data"] == "sample")] if history else []
     fields = plan.fields
@@ -64,14 +65,43 @@ def render(
             for name, value in plan.hparams().items()
         ],
     )
+    run = plan.settings()
+    facts = [
+        f"Set {run['hparams_set']}, model {run['model']}, seed {run['seed']}, on {run['device']}."
+    ]
+    if summary["step"]:
+        facts.append(f"Trained for {summary['step']:,} {unit} in {summary['train_seconds']:.1f} s.")
+    if summary["data"]:
+        facts.append(f"Data: {summary['data']}.")
+    return page(
+        title=summary["problem"],
+        subtitle=" ".join(facts),
+        notes=summary["notes"],
+        sections=[score_table(summary), *curves, *evaluation.sections],
+        folded=[settings],
+    )
+
+
+def page(
+    *,
+    title: str,
+    subtitle: str,
+    notes: Sequence[str],
+    sections: Sequence[Table | Picture],
+    folded: Sequence[Table] = (),
+) -> str:
+    """Returns a self-contained page. Every piece of text in it is escaped."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["shown"] = console.format_number
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     source = importlib.resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
     return environment.from_string(source).render(
-        summary=summary,
-        run=plan.settings(),
-        unit=unit,
-        sections=[score_table(summary), *curves, *evaluation.sections],
-        settings=settings,
+        title=title, subtitle=subtitle, notes=notes, sections=sections, folded=folded
     )
+
+
+def as_text(table: Table) -> str:
+    rows = [table.columns, *([console.format_number(cell) for cell in row] for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([table.title, *lines])

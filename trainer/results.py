@@ -3,7 +3,7 @@
 import pathlib
 from typing import Any
 
-from t2rl import console, files
+from t2rl import files
 from t2rl.context import DataSource
 from t2rl.evaluation import Evaluation
 from t2rl.trainer import metrics_log, report
@@ -47,8 +47,5 @@ def write(
 
 def describe(summary: dict[str, Any]) -> str:
     """Returns the scores as text: a column for the policy and for each baseline."""
-    table = report.score_table(summary)
-    rows = [table.columns, *([console.format_number(cell) for cell in row] for row in table.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([table.title, *lines, *(f"Note: {note}" for note in summary["notes"])])
+    notes = (f"Note: {note}" for note in summary["notes"])
+    return "\n".join([report.as_text(report.score_table(summary)), *notes])

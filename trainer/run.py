@@ -3,11 +3,11 @@
 import contextlib
 import pathlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from t2rl import console
+from t2rl import console, ranks
 from t2rl.agent import Policy
 from t2rl.context import DataSource
 from t2rl.errors import UsageError
@@ -17,10 +17,21 @@ from t2rl.trainer.plan import Plan
 from t2rl.trainer.run_directory import RunDirectory, StoredRun
 
 
+class _Start(NamedTuple):
+    data: DataSource | None
+    policy: dict[str, Any]
+    checkpoint: dict[str, Any] | None
+
+
 def execute(plan: Plan, command: Sequence[str]) -> dict[str, Any]:
     """Starts, resumes or extends the run, evaluates it, and returns its summary."""
+    with interruption.immediate(), ranks.joined(plan.context.device):
+        return ranks.from_first(_follow(plan) if ranks.rank() else _lead(plan, command))
+
+
+def _lead(plan: Plan, command: Sequence[str]) -> dict[str, Any]:
     directory = RunDirectory(plan.output_dir)
-    with interruption.immediate(), directory.claimed() as stored:
+    with directory.claimed() as stored:
         if stored and (differences := stored.differences(plan)):
             raise UsageError(
                 f"{directory.path} holds a run with other settings:\n  "
@@ -28,23 +39,65 @@ def execute(plan: Plan, command: Sequence[str]) -> dict[str, Any]:
                 + "\nUse another --output_dir, or give --output_dir alone to continue that run."
             )
         console.say(
-            f"{plan.problem_name} with {plan.hparams_set} on {plan.context.device}. "
+            f"{plan.problem_name} with {plan.hparams_set} on {plan.context.device}"
+            f"{f', with {ranks.count()} ranks' * (ranks.count() > 1)}. "
             f"Run directory: {directory.path}"
         )
-        with opened_problem(plan, stored) as problem:
+        with opened_problem(plan, stored.data if stored else None) as problem:
             data = checked_data(problem)
             return _train_and_evaluate(plan, problem, data, directory, stored, command)
 
 
+def _follow(plan: Plan) -> Any:
+    """Trains beside rank 0, which sends all that is stored, so that no disk need be shared."""
+    start: _Start | None = ranks.dealt([])
+    if start is None:
+        return
+    with opened_problem(plan, start.data) as problem:
+        checked_data(problem)
+        policy = make_policy(plan, problem, start.policy)
+        loop.seed_everything(plan.context.seed_for(ranks.own("global")))
+        agent = plan.agent_class(problem, policy, plan.run_hparams.train_steps)
+        with contextlib.closing(agent):
+            trainer = loop.Loop(problem, policy, agent, None)
+            if start.checkpoint:
+                trainer.restore(start.checkpoint)
+            del start
+            trainer.run()
+
+
+def _starts(
+    policy: Policy, data: DataSource | None, checkpoint: dict[str, Any] | None
+) -> list[_Start | None]:
+    """Returns what each rank begins with. Rank 0 has its own already."""
+    others = checkpoint.get("other_ranks", []) if checkpoint else [None] * (ranks.count() - 1)
+    if len(others) + 1 != ranks.count():
+        raise UsageError(
+            f"This run has {len(others) + 1} ranks, not {ranks.count()}. Resume it with "
+            f"--worker_gpu={len(others) + 1} (and --device=cpu without as many GPUs), or start "
+            "another from its weights with --warm_start_from."
+        )
+    shared = {key: checkpoint[key] for key in ("step", "loop")} if checkpoint else {}
+    weights = checkpoints.on_cpu(policy.state_dict()) if others else {}
+    return [None, *(_Start(data, weights, own and shared | own) for own in others)]
+
+
 @contextlib.contextmanager
-def opened_problem(plan: Plan, stored: StoredRun | None) -> Iterator[Problem]:
+def opened_problem(plan: Plan, stored_data: DataSource | None) -> Iterator[Problem]:
     """Yields the plan's problem, with the plan's seed and threads in force."""
     usual_threads = torch.get_num_threads()
     torch.set_num_threads(plan.run_hparams.num_threads or usual_threads)
     loop.seed_everything(plan.context.seed)
     try:
-        with contextlib.closing(plan.make_problem(stored.data if stored else None)) as problem:
+        with contextlib.closing(plan.make_problem(stored_data)) as problem:
             yield problem
+    except torch.OutOfMemoryError as error:
+        values = plan.hparams()
+        sizes = [f"{n}={values[n]}" for n, f in plan.fields.items() if f.declaration.takes_memory]
+        raise UsageError(
+            f"{plan.context.device} ran out of memory. Lower {' or '.join(sizes) or 'the sizes'}, "
+            "take a smaller model, or use --device=cpu. Other programs may also be using the GPU."
+        ) from error
     finally:
         torch.set_num_threads(usual_threads)
 
@@ -90,6 +143,8 @@ def _train_and_evaluate(
     state = loop.LoopState(**checkpoint["loop"]) if checkpoint else loop.LoopState()
     reason = loop.stop_reason(problem, step, state)
     summary = directory.summary()
+    if reason:
+        ranks.dealt([None] * ranks.count())
     if reason and stored and summary and summary["step"] == step:
         if stored.hparams == plan.hparams():
             console.say(f"The run is complete at step {step:,}: it reached {reason}.")
@@ -99,24 +154,33 @@ def _train_and_evaluate(
     policy = make_policy(plan, problem, checkpoint["policy"] if checkpoint else None)
     if plan.warm_start_from and not checkpoint:
         policy.warm_start(_weights_at(plan.warm_start_from))
-    agent = plan.agent_class(problem, policy, plan.run_hparams.train_steps)
-    with contextlib.closing(agent):
-        trainer = loop.Loop(problem, policy, agent, directory)
-        if checkpoint:
-            console.say(f"Resuming from step {step:,}.")
-            trainer.restore(checkpoint)
+
+    def begin() -> None:
         # A summary marks the run as complete, so it goes before the settings change.
         directory.summary_path.unlink(missing_ok=True)
         directory.begin(plan, data, command, stored)
-        del checkpoint
-        trainer.run()
-    if (reason := trainer.stop_reason()) != "train_steps":
-        console.say(f"Stopped at step {agent.step:,}: validation reached {reason}.")
+
+    if reason:
+        begin()
+    else:
+        ranks.dealt(_starts(policy, data, checkpoint))
+        agent = plan.agent_class(problem, policy, plan.run_hparams.train_steps)
+        with contextlib.closing(agent):
+            trainer = loop.Loop(problem, policy, agent, directory)
+            if checkpoint:
+                console.say(f"Resuming from step {step:,}.")
+                trainer.restore(checkpoint)
+            begin()
+            del checkpoint
+            trainer.run()
+        step, state, reason = agent.step, trainer.state, trainer.stop_reason()
+    if reason != "train_steps":
+        console.say(f"Stopped at step {step:,}: validation reached {reason}.")
 
     # As t2rl-eval does, so that the two agree.
     loop.seed_everything(plan.context.seed)
     evaluation = problem.evaluate(policy.eval())
-    summary = results.summarise(plan, data, evaluation, agent.step, trainer.state.train_seconds)
+    summary = results.summarise(plan, data, evaluation, step, state.train_seconds)
     results.write(directory.path, plan, summary, evaluation, directory.metrics_path)
     return summary
 

@@ -4,6 +4,8 @@ t2rl-trainer --problem=tabmwp_tq_a --hparams=prompt_pg,num_shots=3
 """
 
 import json
+import os
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -25,11 +27,18 @@ def main(argv: Sequence[str] | None = None) -> None:
         "hparams_help", False, "Explain the run's hyperparameters and stop.", flag_values=values
     )
     flags.DEFINE_bool("generate_data", False, "Do t2rl-datagen's work first.", flag_values=values)
+    datagen_command.define_tmp_dir(values)
+    flags.DEFINE_integer(
+        "worker_gpu", 1, "Train on this many GPUs; 0 is the CPU.", 0, 1024, flag_values=values
+    )
 
     def train(request: Request) -> None:
         # Imported late, so that help needs no torch.
-        from t2rl.trainer import api, results, run
+        from t2rl import ranks
+        from t2rl.trainer import api, rank_launcher, results, run
 
+        if values.worker_gpu == 0:
+            request = request.over(Request(device="cpu"))
         plan = api.plan_training(request, values.config)
         if values.hparams_help:
             print(_explain(plan))
@@ -42,8 +51,14 @@ def main(argv: Sequence[str] | None = None) -> None:
                 datagen_command.generate(problem, plan.context.data_dir, values.tmp_dir)
             elif values.tmp_dir:
                 raise UsageError("--tmp_dir is for --generate_data. Give both, or neither.")
-            print(results.describe(run.execute(plan, command_line.command_words(argv))))
-            print(f"Report: {plan.output_dir / 'report.html'}")
+            words = command_line.command_words(argv)
+            if values.worker_gpu > ranks.launched_count() == 1:
+                plan.require_data_parallel()
+                sys.exit(rank_launcher.launch(values.worker_gpu, request.device, words[1:]))
+            summary = run.execute(plan, words)
+            if ranks.launched_count() == 1 or os.environ["RANK"] == "0":
+                print(results.describe(summary))
+                print(f"Report: {plan.output_dir / 'report.html'}")
 
     command_line.run(__doc__, values, train, argv)
 

@@ -23,6 +23,7 @@ from t2rl.problems.babi.story_model import (
     Stories,
     StoryModel,
 )
+from t2rl.transfers import on
 
 MOST_STATEMENTS_READ = 512
 _SENTENCES_AT_ONCE = 1024
@@ -121,9 +122,11 @@ class StoryPolicy(SupervisedPolicy):
     def length(self, example: Encoded) -> int:
         return len(example.rows) * example.table.shape[1]
 
-    def predict(self, examples: Sequence[Encoded]) -> tuple[torch.Tensor, torch.Tensor]:
-        logits, _ = self.model(self._stories(examples))
-        return logits[:, None], self._targets(examples)[:, None]
+    def tensors(self, examples: Sequence[Encoded]) -> tuple[tuple[Any, ...], torch.Tensor]:
+        return (self._stories(examples),), self._targets(examples)[:, None]
+
+    def forward(self, *arguments: Any) -> torch.Tensor:
+        return self.model(*arguments)[0][:, None]
 
     @torch.no_grad()
     def read(self, questions: Sequence[Question]) -> list[Reading]:
@@ -148,7 +151,7 @@ class StoryPolicy(SupervisedPolicy):
         return [found[index] for index in range(len(examples))]
 
     def _targets(self, examples: Sequence[Encoded]) -> torch.Tensor:
-        return torch.tensor([each.target for each in examples]).to(self.device)
+        return on(self.device, np.array([each.target for each in examples], np.int64))
 
     def _stories(self, examples: Sequence[Encoded]) -> Stories:
         rows = np.zeros((len(examples), max(len(each.rows) for each in examples)), np.int32)
@@ -158,5 +161,5 @@ class StoryPolicy(SupervisedPolicy):
         ids = ids[..., : ids.any((0, 1)).sum()]
         distinct, identities = np.unique(ids, return_inverse=True)
         words = np.where(ids < FIRST_WORD_ID + len(self.words), ids, UNKNOWN_ID)
-        both = torch.from_numpy(np.stack([words, identities.reshape(ids.shape)])).to(self.device)
+        both = on(self.device, np.stack([words, identities.reshape(ids.shape)]))
         return Stories(both[0], both[1], len(distinct))

@@ -43,7 +43,5 @@ class Concatenated(StoryModel):
     def forward(self, stories: Stories) -> tuple[torch.Tensor, None]:
         words = torch.nn.functional.pad(stories.words.roll(1, 1), (0, 1), value=SEPARATOR_ID)
         ids = (words * (words[..., :1] != PAD_ID)).flatten(1)
-        is_padding = ids == PAD_ID
-        ids = ids.gather(1, is_padding.byte().argsort(dim=1, stable=True))
-        ids = ids[:, : int((~is_padding).sum(1).max())]
+        ids = ids.gather(1, (ids == PAD_ID).byte().argsort(dim=1, stable=True))
         return self.text_model(ids, torch.zeros_like(ids[:, :1]))[:, 0], None

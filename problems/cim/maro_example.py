@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from t2rl import registry
-from t2rl.agents.acting_policy import ActingHParams, on
+from t2rl.agents.acting_policy import ActingHParams
 from t2rl.agents.dqn import DQN, DQNHParams
 from t2rl.agents.q_policy import QPolicy, QPolicyHParams
 from t2rl.env_problem import EnvProblem
@@ -20,6 +20,7 @@ from t2rl.problems.cim import example_state
 from t2rl.problems.cim.batched_env import Decisions
 from t2rl.problems.cim.problem import CimProblem
 from t2rl.problems.cim.state import History
+from t2rl.transfers import on
 
 _TRUNK_SIZES = (256, 128, 64, 32)
 _HEAD_SIZE = 128

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import gymnasium
 
-from t2rl import videos
+from t2rl import ranks, videos
 from t2rl.agents.actor_critic import ActorCritic
 from t2rl.context import DataSource
 from t2rl.env_problem import EnvProblem
@@ -65,10 +65,10 @@ class OvercookedProblem(EnvProblem):
         fingerprint = hashlib.sha256(repr(self.layout).encode()).hexdigest()
         return DataSource(label=str(path), fingerprint=fingerprint) if path else None
 
-    def make_kitchen_env(self, num_envs: int, *, training: bool) -> KitchenEnv:
+    def make_kitchen_env(self, num_envs: int, *, training: bool, device: str = "cpu") -> KitchenEnv:
         hparams = self.context.read(CookHParams)
         horizon = hparams.reward_shaping_horizon if training else None
-        return hparams.make_env(self.layout, num_envs, horizon)
+        return hparams.make_env(self.layout, num_envs, horizon and ranks.share_of(horizon), device)
 
     def animation(self, policy: Any, title: str) -> Picture:
         content = videos.preview(self.frames(policy), self.frames_per_second)

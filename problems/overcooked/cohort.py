@@ -1,7 +1,7 @@
 """Stage 1 of fictitious co-play: self-play runs, and three checkpoints of each."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -34,6 +34,13 @@ def choose_checkpoints(saved_at: np.ndarray, steps: np.ndarray, scores: np.ndarr
             share = gaps[first] / (gaps[first] - gaps[first + 1])
             halfway = steps[first] + share * (steps[first + 1] - steps[first])
     return [0, int(abs(saved_at - halfway).argmin()), len(saved_at) - 1]
+
+
+class Graduates(NamedTuple):
+    """What a finished cohort leaves: each run's three actors, and its last score if it has one."""
+
+    actors: list[list[bytes]]
+    scores: list[float]
 
 
 class Cohort:
@@ -88,10 +95,10 @@ class Cohort:
             self._saved[ppo.step] = copies
         return metrics
 
-    def final_scores(self) -> list[float]:
-        """Returns each run's score at the end of training, or nothing before the first episode."""
+    def graduates(self) -> Graduates:
         curve = self._curve
-        return curve[-_LAST_SCORES:, 1:].mean(0).tolist() if len(curve) else []
+        scores = curve[-_LAST_SCORES:, 1:].mean(0).tolist() if len(curve) else []
+        return Graduates([self.actors(run) for run in range(self._runs)], scores)
 
     def actors(self, run: int) -> list[bytes]:
         """Returns a finished run's init, mid and final actor files."""
@@ -122,3 +129,11 @@ class Cohort:
     def _curve(self) -> np.ndarray:
         assert isinstance(self._ppo.env, IndependentPairsEnv)
         return self._ppo.env.curve
+
+
+def train(make_cohort: Callable[[], Cohort]) -> Graduates:
+    """A worker's whole job."""
+    cohort = make_cohort()
+    while not cohort.is_done:
+        cohort.advance()
+    return cohort.graduates()

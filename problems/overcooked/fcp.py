@@ -1,18 +1,25 @@
 """Fictitious co-play (Strouse et al., 2021): train partners, then a learner that suits them all."""
 
+import concurrent.futures
 import dataclasses
+import functools
+import statistics
+from collections.abc import Callable
 from typing import Any
+
+import torch
 
 from t2rl import console, registry
 from t2rl.agent import Agent, Policy
 from t2rl.agents.ppo import PPO
-from t2rl.errors import IncompatibleError, UsageError, suggest
+from t2rl.errors import IncompatibleError, T2RLError, UsageError, suggest
 from t2rl.evaluation import Metrics
 from t2rl.hparams import HParamGroup, declared_fields, hparam, overrides
 from t2rl.problems.overcooked.co_play import CoPlayProblem
-from t2rl.problems.overcooked.cohort import Cohort
+from t2rl.problems.overcooked.cohort import Cohort, Graduates, train
 from t2rl.problems.overcooked.independent_pairs import IndependentPairs, self_play_groups
 from t2rl.problems.overcooked.population import STAGES, Entry
+from t2rl.workers import Outcome, Workers, open_workers
 
 _MOST_SHARE_OF_STAGE_1 = 0.8
 
@@ -29,8 +36,18 @@ class FCPHParams(HParamGroup):
     partner_hparams_set: str = hparam("ppo_overcooked", "The set of the self-play runs.")
     partner_hparams: tuple[str, ...] = hparam((), "Overrides of that set, as [name=value,...].")
     partners_at_once: int = hparam(
-        12, "Self-play runs stacked into one network; only an mlp allows above 1.", at_least=1
+        12,
+        "Self-play runs stacked into one network; only an mlp allows above 1.",
+        at_least=1,
+        takes_memory=True,
     )
+    partner_workers: int | None = hparam(
+        None,
+        "Processes over which those stacks are spread; none is this one.",
+        at_least=1,
+        may_change=True,
+    )
+    ray_address: str | None = hparam(None, "A Ray cluster to spread them over.", may_change=True)
     practice_fraction: float = hparam(
         0.0, "The first share of stage 2, which is self-play.", at_least=0, at_most=1
     )
@@ -98,6 +115,8 @@ class FCP(Agent):
         self._recruited = 0
         self._cohort: Cohort | None = None
         self._learner: PPO | None = None
+        self._workers: Workers | None = None
+        self._sent: list[concurrent.futures.Future[Outcome]] = []
 
     def advance(self) -> Metrics:
         if self._recruited < len(self._recruits):
@@ -126,46 +145,84 @@ class FCP(Agent):
             learner.load_state_dict(state["learner"])
 
     def close(self) -> None:
-        if self._learner:
-            self._learner.close()
+        for each in (self._workers, self._learner):
+            if each:
+                each.close()
 
-    @property
-    def _current_recruits(self) -> list[list[Entry]]:
-        return self._recruits[self._recruited :][: self._hparams.partners_at_once]
+    def _recruits_from(self, first: int) -> list[list[Entry]]:
+        return self._recruits[first:][: self._hparams.partners_at_once]
 
-    def _begin_cohort(self) -> Cohort:
-        context, recruits = self._problem.context, self._current_recruits
+    def _cohort_from(self, first: int, device: str) -> Callable[[], Cohort]:
+        """Returns what makes a cohort, which is the same wherever it is called."""
+        recruits = self._recruits_from(first)
         console.say(
-            f"Stage 1: self-play runs {self._recruited + 1} to {self._recruited + len(recruits)} "
+            f"Stage 1: self-play runs {first + 1} to {first + len(recruits)} "
             f"of {len(self._recruits)}, {self._partner_steps:,} steps each."
         )
-        self._cohort = Cohort(
+        return functools.partial(
+            Cohort,
             self._problem.layout,
             self._hparams.partner_values(),
             runs=len(recruits),
             steps=self._partner_steps,
-            seed=context.seed_for(f"partners from {recruits[0][0].origin}"),
-            device=context.device,
+            seed=self._problem.context.seed_for(f"partners from {recruits[0][0].origin}"),
+            device=device,
         )
+
+    def _begin_cohort(self) -> Cohort:
+        self._cohort = self._cohort_from(self._recruited, self._problem.context.device)()
         return self._cohort
 
     def _advance_stage_1(self) -> Metrics:
-        cohort, pool = self._cohort or self._begin_cohort(), self._problem.pool
+        if not self._cohort and (self._hparams.partner_workers or self._hparams.ray_address):
+            graduates = self._await_cohort()
+            self._enrol(graduates)
+            return {
+                "partner_score": statistics.fmean(graduates.scores) if graduates.scores else None
+            }
+        cohort = self._cohort or self._begin_cohort()
         metrics = cohort.advance()
         self.step = self._recruited * self._partner_steps + cohort.step
         if cohort.is_done:
-            for run, entries in enumerate(self._current_recruits):
-                actors = dict(zip(STAGES, cohort.actors(run), strict=True))
-                for entry in entries:
-                    pool.write_actor(entry, actors[entry.stage or "final"])
-            if scores := cohort.final_scores():
-                console.say(f"Their final scores: {', '.join(f'{each:.0f}' for each in scores)}.")
-            self._recruited, self._cohort = self._recruited + len(self._current_recruits), None
-            if self._recruited == len(self._recruits):
-                pool.write_populations()
-                console.say(f"The partners are in {pool.root}.")
+            self._enrol(cohort.graduates())
         shown = {"score": "return", **{each: each for each in ("entropy", "value_loss")}}
         return {f"partner_{name}": metrics[key] for name, key in shown.items()}
+
+    def _await_cohort(self) -> Graduates:
+        """Sends out all the cohorts that are left, and waits for the next in order."""
+        hparams = self._hparams
+        if not self._workers:
+            # A worker sees only its own GPU.
+            device = self._problem.context.device.partition(":")[0]
+            self._workers = open_workers(
+                hparams.partner_workers,
+                hparams.ray_address,
+                threads=torch.get_num_threads(),
+                device=device,
+            )
+            for first in range(self._recruited, len(self._recruits), hparams.partners_at_once):
+                self._sent.append(self._workers.submit(train, self._cohort_from(first, device)))
+        outcome = self._sent.pop(0).result()
+        if outcome.error:
+            raise T2RLError(f"A worker could not train its partners. {outcome.error}")
+        if not self._sent:
+            self._workers.close()
+            self._workers = None
+        return outcome.value
+
+    def _enrol(self, graduates: Graduates) -> None:
+        pool, recruits = self._problem.pool, self._recruits_from(self._recruited)
+        for entries, own in zip(recruits, graduates.actors, strict=True):
+            actors = dict(zip(STAGES, own, strict=True))
+            for entry in entries:
+                pool.write_actor(entry, actors[entry.stage or "final"])
+        if graduates.scores:
+            console.say(f"Their final scores: {', '.join(f'{x:.0f}' for x in graduates.scores)}.")
+        self._recruited, self._cohort = self._recruited + len(recruits), None
+        self.step = self._recruited * self._partner_steps
+        if self._recruited == len(self._recruits):
+            pool.write_populations()
+            console.say(f"The partners are in {pool.root}.")
 
     def _begin_stage_2(self) -> PPO:
         steps = self._train_steps - self._recruited * self._partner_steps

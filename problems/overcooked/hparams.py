@@ -31,8 +31,13 @@ class CookHParams(HParamGroup):
     )
     strict_shaping: bool = hparam(False, "Shaping pays only for work on a soup that is on order.")
     bootstrap_at_end: bool = hparam(False, "Learn as if play went on after an episode's 400 steps.")
+    step_on_device: bool = hparam(
+        True, "On a GPU, self-play's kitchens step there.", may_change=True
+    )
 
-    def make_env(self, layout: Layout, num_envs: int, shaping_horizon: int | None) -> KitchenEnv:
+    def make_env(
+        self, layout: Layout, num_envs: int, shaping_horizon: int | None, device: str = "cpu"
+    ) -> KitchenEnv:
         return KitchenEnv(
             layout,
             num_envs,
@@ -40,6 +45,7 @@ class CookHParams(HParamGroup):
             shaping_horizon,
             strict_shaping=self.strict_shaping,
             truncates=self.bootstrap_at_end,
+            device=device if self.step_on_device else "cpu",
         )
 
 

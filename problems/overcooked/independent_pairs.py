@@ -16,6 +16,7 @@ from t2rl.problems.overcooked.kitchen_env import KitchenEnv
 from t2rl.problems.overcooked.layout import Layout
 from t2rl.problems.overcooked.simulator import observation_space
 from t2rl.problems.overcooked.state import NUM_ACTIONS
+from t2rl.transfers import DeferredSum
 
 
 class IndependentPairsEnv(BatchedEnv):
@@ -28,12 +29,13 @@ class IndependentPairsEnv(BatchedEnv):
     def __init__(self, env: KitchenEnv, runs: int) -> None:
         self.num_envs, self.num_agents = 2 * env.num_envs // runs, runs
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self._env = env
+        self._env, self.is_on_device = env, env.is_on_device
         self.reset(0)
 
     def reset(self, seed: int) -> Step:
         self.curve = np.zeros((0, 1 + self.num_agents))
         self._so_far = np.zeros(1 + self.num_agents)
+        self._scores = DeferredSum(self._so_far[1:])
         return self._by_run(self._env.reset(seed))
 
     def step(self, actions: np.ndarray) -> Step:
@@ -41,17 +43,21 @@ class IndependentPairsEnv(BatchedEnv):
         assert step.scores is not None
         scores = step.scores.reshape(self.num_agents, -1)
         self._so_far[0] += self.num_envs
-        self._so_far[1:] += scores.mean(1)
+        self._scores.add(scores.mean(1))
         if step.final_observations is not None:
+            self._scores.read()
             self.curve = np.vstack([self.curve, self._so_far])
             self._so_far[1:] = 0
-        return self._by_run(step)._replace(scores=scores.mean(0).repeat(2))
+        by_kitchen: Any = scores.mean(0)
+        by_seat = by_kitchen.repeat_interleave(2) if self.is_on_device else by_kitchen.repeat(2)
+        return self._by_run(step)._replace(scores=by_seat)
 
     def state_dict(self) -> dict[str, Any]:
+        self._scores.read()
         return {"env": self._env.state_dict(), "curve": self.curve, "so_far": self._so_far.copy()}
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
-        self.curve, self._so_far = state["curve"].copy(), state["so_far"].copy()
+        self.curve, self._so_far[:] = state["curve"].copy(), state["so_far"]
         return self._env.load_state_dict(state["env"])
 
     def _by_run(self, step: Step) -> Step:
@@ -96,7 +102,7 @@ class IndependentPairs(EnvProblem):
     def make_batched_env(self, num_envs: int, *, training: bool) -> IndependentPairsEnv:
         runs, hparams = self.num_agents, self.context.read(CookHParams)
         horizon = hparams.reward_shaping_horizon and hparams.reward_shaping_horizon * runs
-        env = hparams.make_env(self._layout, num_envs // 2 * runs, horizon)
+        env = hparams.make_env(self._layout, num_envs // 2 * runs, horizon, self.context.device)
         return IndependentPairsEnv(env, runs)
 
 

@@ -19,6 +19,7 @@ class KitchenEnv(BatchedEnv):
             0 keeps it whole, and None gives none.
         strict_shaping: Whether shaping pays only for work on a soup that is on order.
         truncates: Whether an episode's end is a truncation, which a learner bootstraps from.
+        device: Where the kitchens step, if numba can use it.
     """
 
     num_agents = 2
@@ -32,11 +33,21 @@ class KitchenEnv(BatchedEnv):
         *,
         strict_shaping: bool = False,
         truncates: bool = False,
+        device: str = "cpu",
     ) -> None:
         self.num_envs = num_envs
         self.observation_space = observation_space(layout, observation)
         self.action_space = gymnasium.spaces.Discrete(NUM_ACTIONS)
-        self.kitchens = Kitchens(layout, num_envs, strict_shaping=strict_shaping)
+        self.kitchens: Any = Kitchens(layout, num_envs, strict_shaping=strict_shaping)
+        if device != "cpu":
+            # Imported late, since it loads numba's CUDA target.
+            from t2rl.problems.overcooked import cuda_kitchens
+
+            self.is_on_device = cuda_kitchens.is_available()
+            if self.is_on_device:
+                self.kitchens = cuda_kitchens.CudaKitchens(
+                    layout, num_envs, device, strict_shaping=strict_shaping
+                )
         self.observation, self._shaping_horizon = observation, shaping_horizon
         self._truncates, self._steps = truncates, 0
 
@@ -52,7 +63,7 @@ class KitchenEnv(BatchedEnv):
         rewards = scores[:, None] + self._shaping_factor() * outcome.shaped
         self._steps += self.num_envs
         final_observations = final_masks = None
-        is_over = kitchens.state.clock[0] >= HORIZON
+        is_over = kitchens.clock >= HORIZON
         if is_over:
             final_observations, final_masks = kitchens.observe(self.observation), kitchens.masks()
             kitchens.reset()

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from t2rl.agents.acting_policy import ActingPolicy, on
+from t2rl.agents.acting_policy import ActingPolicy
 from t2rl.agents.distributions import Categorical
 from t2rl.agents.network import Network
 from t2rl.problems.overcooked.original_network import OriginalActor
 from t2rl.problems.overcooked.scripted_cook import ScriptedCook
 from t2rl.problems.overcooked.simulator import Kitchens
 from t2rl.problems.overcooked.state import NUM_ACTIONS
+from t2rl.transfers import on
 
 NOBODY = -1
 

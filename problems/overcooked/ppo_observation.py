@@ -91,24 +91,37 @@ def _copy(source: np.ndarray, destination: np.ndarray) -> None:
 
 
 @kernel
-def _draw_views(
+def draw_views(
+    tables: Tables,
+    state: State,
+    index: int,
+    planes: np.ndarray,
+    views: np.ndarray,
+    flat_views: np.ndarray,
+) -> None:
+    """Draws both cooks' views of one kitchen. In `flat_views` the last two axes are one."""
+    is_urgent = HORIZON - state.clock[index] < _URGENT_STEPS
+    _copy(planes[int(is_urgent)], flat_views[index, 0])
+    _draw_items(tables, state, index, views[index, 0])
+    # The two views differ only in the cooks.
+    _copy(flat_views[index, 0], flat_views[index, 1])
+    for cook in range(2):
+        cell, facing = state.cooks[index, cook, CELL], state.cooks[index, cook, FACING]
+        for role in range(2):
+            views[index, cook ^ role, cell, role] = 1
+            views[index, cook ^ role, cell, 2 + 4 * role + facing] = 1
+
+
+@kernel
+def _draw_all(
     tables: Tables, state: State, planes: np.ndarray, views: np.ndarray, flat_views: np.ndarray
 ) -> None:
     for index in range(len(views)):
-        is_urgent = HORIZON - state.clock[index] < _URGENT_STEPS
-        _copy(planes[int(is_urgent)], flat_views[index, 0])
-        _draw_items(tables, state, index, views[index, 0])
-        # The two views differ only in the cooks.
-        _copy(flat_views[index, 0], flat_views[index, 1])
-        for cook in range(2):
-            cell, facing = state.cooks[index, cook, CELL], state.cooks[index, cook, FACING]
-            for role in range(2):
-                views[index, cook ^ role, cell, role] = 1
-                views[index, cook ^ role, cell, 2 + 4 * role + facing] = 1
+        draw_views(tables, state, index, planes, views, flat_views)
 
 
 def observe(tables: Tables, state: State, planes: np.ndarray, views: np.ndarray) -> None:
     """Fills `views`, which is [N, 2, cells, channels], given the layout's `backdrops`."""
     # Flat arrays let the copies be vectorised, and a kernel cannot reshape.
     flat_views = views.reshape(len(views), 2, planes[0].size)
-    _draw_views(tables, state, planes.reshape(2, -1), views, flat_views)
+    _draw_all(tables, state, planes.reshape(2, -1), views, flat_views)

@@ -24,7 +24,8 @@ class SelfPlayProblem(OvercookedProblem):
     num_agents = 2
 
     def make_batched_env(self, num_envs: int, *, training: bool) -> KitchenEnv:
-        return self.make_kitchen_env(num_envs, training=training)
+        device = self.context.device if training else "cpu"
+        return self.make_kitchen_env(num_envs, training=training, device=device)
 
     def validate(self, policy: ActingPolicy) -> Metrics:
         episodes = self.context.read(ScoringHParams).validation_episodes

@@ -63,6 +63,11 @@ class Kitchens:
         self._parts = [slice(*ends) for ends in itertools.pairwise(edges)]
         self._pool = concurrent.futures.ThreadPoolExecutor(threads) if threads > 1 else None
 
+    @property
+    def clock(self) -> int:
+        """The steps since the reset."""
+        return self.state.clock[0]
+
     def reset(self) -> None:
         self.state = starting_state(self.tables, self.count)
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from t2rl import registry
-from t2rl.agents.acting_policy import ActingHParams, on
+from t2rl.agents.acting_policy import ActingHParams
 from t2rl.agents.distributions import Masks
 from t2rl.agents.dqn import DQN
 from t2rl.agents.q_policy import QPolicy
@@ -20,6 +20,7 @@ from t2rl.hparams import HParamGroup, hparam
 from t2rl.problems.wifi import metrics, sharing
 from t2rl.problems.wifi.env import WifiEnv
 from t2rl.problems.wifi.problem import LearningProblem
+from t2rl.transfers import on
 
 # Over less than a few turns, even stations that take turns perfectly look unfair.
 _FAIRNESS_TURNS = 4
@@ -83,6 +84,8 @@ class FederatedDQN(DQN):
     hparam_groups = (*DQN.hparam_groups, FederatedHParams)  # type: ignore[assignment]
     policy_class: ClassVar[type[QPolicy]] = StationPolicy
     step_unit = "rounds"
+    # A hand-over goes by one process's own channels.
+    is_data_parallel = False
 
     env: WifiEnv
 

@@ -18,13 +18,16 @@ from t2rl.envs.batched import Step
 from t2rl.envs.episodes import games_over
 from t2rl.errors import UsageError
 from t2rl.hparams import HParamGroup, hparam
+from t2rl.transfers import masks_on, on
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActingHParams(HParamGroup):
     """What PPO and DQN have in common."""
 
-    num_envs: int = hparam(8, "Environments stepped together.", at_least=1, at_most=1_000_000)
+    num_envs: int = hparam(
+        8, "Environments stepped together.", at_least=1, at_most=1_000_000, takes_memory=True
+    )
     discount: float = hparam(
         0.99, "The worth of a reward one step later.", at_least=0, at_most=1, aliases=("gamma",)
     )
@@ -154,12 +157,3 @@ class ActingPolicy(Policy, abc.ABC):
         if generator is None:
             return self.env_actions(self.distribution.likeliest(outputs, masks)), memory
         return self.env_actions(self.explore(outputs, masks, generator)), memory
-
-
-def on(device: torch.device, array: np.ndarray) -> torch.Tensor:
-    """Moves an array in its own type, so that pixels cross as bytes."""
-    return torch.from_numpy(array).to(device)
-
-
-def masks_on(device: torch.device, masks: np.ndarray | None) -> Masks:
-    return None if masks is None else on(device, masks)

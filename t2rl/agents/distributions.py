@@ -12,6 +12,7 @@ import torch
 
 from t2rl.agents.rl_math import masked
 from t2rl.errors import IncompatibleError
+from t2rl.transfers import gumbel_noise, on
 
 Masks = torch.Tensor | None
 
@@ -57,8 +58,7 @@ class Categorical(Distribution):
     def sample(
         self, outputs: torch.Tensor, masks: Masks, generator: np.random.Generator
     ) -> torch.Tensor:
-        noise = torch.from_numpy(generator.gumbel(size=outputs.shape).astype(np.float32))
-        return self.likeliest(outputs + noise.to(outputs.device), masks)
+        return self.likeliest(outputs + gumbel_noise(outputs, generator), masks)
 
     def log_probs(self, outputs: torch.Tensor, masks: Masks, actions: torch.Tensor) -> torch.Tensor:
         return _log_softmax(outputs, masks).gather(0, actions[None]).squeeze(0)
@@ -136,8 +136,8 @@ class Gaussian(Distribution):
     def sample(
         self, outputs: torch.Tensor, masks: Masks, generator: np.random.Generator
     ) -> torch.Tensor:
-        noise = torch.from_numpy(generator.standard_normal(outputs.shape, dtype=np.float32))
-        return torch.addcmul(outputs, self.log_std.exp(), noise.to(outputs.device))
+        noise = generator.standard_normal(outputs.shape, dtype=np.float32)
+        return torch.addcmul(outputs, self.log_std.exp(), on(outputs.device, noise))
 
     def log_probs(self, outputs: torch.Tensor, masks: Masks, actions: torch.Tensor) -> torch.Tensor:
         distances = ((actions - outputs) / self.log_std.exp()).square()

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from t2rl import registry, schedules
+from t2rl import ranks, registry, schedules
+from t2rl.acceleration import AccelerationHParams, accelerated
 from t2rl.agents import rl_math
-from t2rl.agents.acting_policy import ActingHParams, masks_on, on
+from t2rl.agents.acting_policy import ActingHParams
 from t2rl.agents.env_agent import EnvAgent
 from t2rl.agents.q_policy import QPolicy, QPolicyHParams
 from t2rl.agents.replay import Replay
@@ -18,6 +19,7 @@ from t2rl.errors import UsageError
 from t2rl.evaluation import Metrics
 from t2rl.hparams import HParamGroup, hparam
 from t2rl.optimizers import OptimizerHParams
+from t2rl.transfers import masks_on, on
 
 _LOSSES: dict[str, Any] = {
     "huber": torch.nn.functional.huber_loss,
@@ -32,12 +34,16 @@ _MOST_STEPS_A_TURN = 256
 class DQNHParams(HParamGroup):
     """How DQN explores and learns. Steps are counted over all environments."""
 
-    replay_size: int = hparam(100_000, "Steps remembered.", at_least=1, aliases=("buffer_size",))
+    replay_size: int = hparam(
+        100_000, "Steps remembered.", at_least=1, aliases=("buffer_size",), takes_memory=True
+    )
     save_replay: bool = hparam(
         True, "Checkpoints hold the replay. Without it, a resumed run refills it.", may_change=True
     )
     learning_starts: int = hparam(1000, "Steps before the first update.", at_least=0)
-    batch_size: int = hparam(32, "Samples in an update, for each agent.", at_least=1)
+    batch_size: int = hparam(
+        32, "Samples in an update, for each agent.", at_least=1, takes_memory=True
+    )
     train_frequency: int = hparam(4, "Steps between updates.", at_least=1)
     target_update_interval: int = hparam(1000, "Steps between moves of the target.", at_least=1)
     target_update_rate: float = hparam(1.0, "How far it moves; 1 copies.", above=0, at_most=1)
@@ -71,7 +77,13 @@ class DQN(EnvAgent):
         target: The slowly moving copy of `policy.network`.
     """
 
-    hparam_groups = (DQNHParams, QPolicyHParams, ActingHParams, OptimizerHParams)
+    hparam_groups = (
+        DQNHParams,
+        QPolicyHParams,
+        ActingHParams,
+        OptimizerHParams,
+        AccelerationHParams,
+    )
     policy_class = QPolicy
 
     policy: QPolicy
@@ -81,24 +93,23 @@ class DQN(EnvAgent):
         self.hparams = hparams = self.context.read(DQNHParams)
         self.target = copy.deepcopy(policy.network).requires_grad_(False).eval()
         self._learning_starts = hparams.learning_starts
+        self._action_values = accelerated(policy.action_values, self.context)
         try:
-            self.replay = Replay(self.env, self.latest, hparams.replay_size, hparams.n_step)
+            self._empty_replay()
         except BaseException:
             self.close()
             raise
 
     def advance(self) -> Metrics:
         hparams, first_step = self.hparams, self.step
-        turn = min(self.train_steps // _FEWEST_TURNS, _MOST_STEPS_A_TURN) // self.env.num_envs
+        turn = min(self.train_steps // _FEWEST_TURNS, _MOST_STEPS_A_TURN) // self.stride
         steps = min(max(turn, 1), self.steps_left())
-        learning_rate = self.optimization.schedule(
-            first_step, first_step + steps * self.env.num_envs
-        )
+        learning_rate = self.optimization.schedule(first_step, first_step + steps * self.stride)
         results = []
         for _ in range(steps):
             before, epsilon = self.step, hparams.epsilon_at(self.step / self.train_steps)
             self._act(epsilon)
-            if self.step >= self._learning_starts and self.replay.can_sample:
+            if self.step >= self._learning_starts and self._can_sample():
                 updates = self.step // hparams.train_frequency - before // hparams.train_frequency
                 results += [self._descend() for _ in range(updates)]
             interval = hparams.target_update_interval
@@ -132,44 +143,57 @@ class DQN(EnvAgent):
             self.replay.load_state_dict(state["replay"])
         super().load_state_dict(state)
         if state["replay"] is None:
-            hparams = self.hparams
-            self.replay = Replay(self.env, self.latest, hparams.replay_size, hparams.n_step)
-            self._learning_starts = self.step + hparams.learning_starts
+            self._empty_replay()
+            self._learning_starts = self.step + self.hparams.learning_starts
 
     def episodes_restarted(self) -> None:
-        self.replay.restart(self.latest)
+        self.replay.restart(self.latest_on_host())
+
+    def _empty_replay(self) -> None:
+        size, first = ranks.share_of(self.hparams.replay_size), self.latest_on_host()
+        # An old one goes first, or a GPU would have to hold both.
+        vars(self).pop("replay", None)
+        self.replay = Replay(self.env, first, size, self.hparams.n_step, self.device)
+        self._has_filled = False
+
+    def _can_sample(self) -> bool:
+        """All ranks must begin at the same step, since each update waits for them all."""
+        self._has_filled = self._has_filled or all(ranks.from_all(self.replay.can_sample))
+        return self._has_filled
 
     @torch.no_grad()
     def _act(self, epsilon: float) -> None:
         policy, observations = self.policy, on(self.device, self.latest.observations)
         policy.inputs.observe(observations)
-        values = policy.action_values(policy.inputs(observations), policy.network)
+        values = self._action_values(policy.inputs(observations), policy.network)
         masks = masks_on(self.device, self.latest.action_masks)
         actions = policy.explore(values, masks, self._exploration_noise(), epsilon)
-        self.replay.add(actions.cpu().numpy(), self.step_envs(actions))
+        self.step_envs(actions)
+        self.replay.add(actions.cpu().numpy(), self.latest_on_host())
 
     def _exploration_noise(self) -> np.random.Generator:
         """Returns a generator that draws the same numbers for `exploration_repeat` steps."""
         if self.hparams.exploration_repeat == 1:
             return self.generator
-        stretch = self.step // (self.env.num_envs * self.hparams.exploration_repeat)
-        return np.random.default_rng(self.context.seed_for(f"exploration {stretch}"))
+        stretch = self.step // (self.stride * self.hparams.exploration_repeat)
+        return np.random.default_rng(self.context.seed_for(ranks.own(f"exploration {stretch}")))
 
     def _descend(self) -> torch.Tensor:
         """Takes one gradient step. Returns the loss and the mean value of the actions taken."""
         hparams, policy, device = self.hparams, self.policy, self.device
-        batch = self.replay.sample(hparams.batch_size, self.acting.discount, self.generator)
+        size = ranks.share_of(hparams.batch_size)
+        batch = self.replay.sample(size, self.acting.discount, self.generator)
         with torch.no_grad():
             after = policy.inputs(on(device, batch.next_observations))
-            next_values = policy.action_values(after, self.target)
+            next_values = self._action_values(after, self.target)
             targets = rl_math.q_targets(
                 on(device, batch.returns * self.acting.reward_scale),
                 on(device, batch.discounts),
                 next_values,
-                policy.action_values(after, policy.network) if hparams.double_q else next_values,
+                self._action_values(after, policy.network) if hparams.double_q else next_values,
                 masks_on(device, batch.next_masks),
             )
-        values = policy.action_values(policy.inputs(on(device, batch.observations)), policy.network)
+        values = self._action_values(policy.inputs(on(device, batch.observations)), policy.network)
         taken = values.gather(-1, on(device, batch.actions[..., None])).squeeze(-1)
         errors = _LOSSES[hparams.q_loss](taken, targets, reduction="none")
         loss = (errors * on(device, batch.weights)).mean()

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from t2rl import console
+from t2rl import console, ranks
 from t2rl.agent import Agent
 from t2rl.agents.acting_policy import ActingHParams, ActingPolicy
 from t2rl.env_problem import EnvProblem
@@ -14,6 +14,7 @@ from t2rl.envs.episodes import games_over, scores_of
 from t2rl.errors import IncompatibleError
 from t2rl.evaluation import Metrics
 from t2rl.optimizers import Optimization, OptimizerHParams
+from t2rl.transfers import DeferredSum, on_host
 
 
 class EnvAgent(Agent):
@@ -21,8 +22,10 @@ class EnvAgent(Agent):
 
     Attributes:
         latest: What the batch last gave; its observations are the ones to act on.
+        stride: What one step of the batch adds to `step`: the environments of all ranks.
     """
 
+    is_data_parallel = True
     policy_class: ClassVar[type[ActingPolicy]]
 
     @classmethod
@@ -43,11 +46,12 @@ class EnvAgent(Agent):
         self.context, self.policy, self.train_steps = problem.context, policy, train_steps
         self.acting = self.context.read(ActingHParams)
         self.device = policy.device
-        self.generator = np.random.default_rng(self.context.seed_for("agent"))
+        self.generator = np.random.default_rng(self.context.seed_for(ranks.own("agent")))
         self.optimization = Optimization(
             policy.parameters(), self.context.read(OptimizerHParams), train_steps
         )
-        self.env = problem.make_batched_env(self.acting.num_envs, training=True)
+        self.env = problem.make_batched_env(ranks.share_of(self.acting.num_envs), training=True)
+        self.stride = self.env.num_envs * ranks.count()
         try:
             self._reset()
         except BaseException:
@@ -57,19 +61,25 @@ class EnvAgent(Agent):
 
     def step_envs(self, actions: torch.Tensor) -> Step:
         """Takes the policy's actions in every environment, and counts the steps."""
-        self.latest = step = self.env.step(self.policy.env_actions(actions))
-        self.step += self.env.num_envs
-        self._episodes[0] += scores_of(step)
+        policy = self.policy
+        convert = policy.distribution.to_env if self.env.is_on_device else policy.env_actions
+        self.latest = step = self.env.step(convert(actions))
+        self.step += self.stride
+        self._returns.add(scores_of(step))
         self._episodes[1] += 1
         over = games_over(step)
         if over.any():
+            self._returns.read()
             self._finished.append(self._episodes[:, over])
             self._episodes[:, over] = 0
         return step
 
+    def latest_on_host(self) -> Step:
+        return Step._make(map(on_host, self.latest)) if self.env.is_on_device else self.latest
+
     def steps_left(self) -> int:
         """Returns how many more times the batch must step to reach `train_steps`."""
-        return -((self.step - self.train_steps) // self.env.num_envs)
+        return -((self.step - self.train_steps) // self.stride)
 
     def episode_metrics(self) -> Metrics:
         """Sums up the episodes that have ended since the last call."""
@@ -78,11 +88,12 @@ class EnvAgent(Agent):
         return dict(zip(("return", "episode_length"), means, strict=True))
 
     def state_dict(self) -> dict[str, Any]:
+        self._returns.read()
         return {
             "optimization": self.optimization.state_dict(),
             "generator": self.generator.bit_generator.state,
             "env": self.env.state_dict(),
-            "latest": self.latest._asdict(),
+            "latest": self.latest_on_host()._asdict(),
             "episodes": self._episodes,
         }
 
@@ -90,7 +101,7 @@ class EnvAgent(Agent):
         self.optimization.load_state_dict(state["optimization"])
         self.generator.bit_generator.state = state["generator"]
         if state["env"] is not None and self.env.load_state_dict(state["env"]):
-            self.latest, self._episodes = Step(**state["latest"]), state["episodes"].copy()
+            self.latest, self._episodes[:] = Step(**state["latest"]), state["episodes"]
         else:
             console.say("This environment cannot restore its state, so its episodes restart.")
             self._reset()
@@ -103,6 +114,7 @@ class EnvAgent(Agent):
         self.env.close()
 
     def _reset(self) -> None:
-        self.latest = self.env.reset(self.context.seed_for(f"training from {self.step}"))
+        self.latest = self.env.reset(self.context.seed_for(ranks.own(f"training from {self.step}")))
         # The return and the length so far.
         self._episodes = np.zeros((2, self.env.num_envs))
+        self._returns = DeferredSum(self._episodes[0])

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import torch
 
+from t2rl import ranks
 from t2rl.envs.pictures import holds_pixels
 
 _MOST_DEVIATIONS = 10.0
@@ -23,11 +24,12 @@ class RunningMoments(torch.nn.Module):
         self.register_buffer("variance", torch.ones(shape))
 
     def update(self, samples: torch.Tensor) -> None:
-        """Adds samples, which may have any number of leading axes."""
+        """Adds every rank's samples, which may have any number of leading axes."""
         samples = samples.reshape(-1, *self.mean.shape).float()
-        variance, mean = torch.var_mean(samples, 0, correction=0)
-        self.count += len(samples)
-        share, shift = (len(samples) / self.count).float(), mean - self.mean
+        variance, mean = ranks.joined_moments(*torch.var_mean(samples, 0, correction=0))
+        added = len(samples) * ranks.count()
+        self.count += added
+        share, shift = (added / self.count).float(), mean - self.mean
         self.mean += share * shift
         self.variance += share * (variance - self.variance + (1 - share) * shift.square())
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from t2rl import registry, schedules
+from t2rl import ranks, registry, schedules
+from t2rl.acceleration import AccelerationHParams, accelerated
 from t2rl.agents import rl_math
-from t2rl.agents.acting_policy import ActingHParams, masks_on, on
+from t2rl.agents.acting_policy import ActingHParams
 from t2rl.agents.actor_critic import ActorCritic, ActorCriticHParams
 from t2rl.agents.distributions import Gaussian
 from t2rl.agents.env_agent import EnvAgent
@@ -22,6 +23,7 @@ from t2rl.errors import UsageError
 from t2rl.evaluation import Metrics
 from t2rl.hparams import HParamGroup, hparam
 from t2rl.optimizers import OptimizerHParams
+from t2rl.transfers import Array, masks_on, on, stacked_on
 
 # A minibatch's policy loss, value loss and log-ratios.
 _Result = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
@@ -31,9 +33,13 @@ _Result = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 class PPOHParams(HParamGroup):
     """How PPO collects and learns."""
 
-    rollout_steps: int = hparam(128, "Steps of each environment between updates.", at_least=1)
+    rollout_steps: int = hparam(
+        128, "Steps of each environment between updates.", at_least=1, takes_memory=True
+    )
     num_epochs: int = hparam(4, "Passes over a rollout.", at_least=1)
-    batch_size: int = hparam(256, "Most environment steps in a minibatch.", at_least=1)
+    batch_size: int = hparam(
+        256, "Most environment steps in a minibatch.", at_least=1, takes_memory=True
+    )
     sequence_length: int = hparam(
         16, "Steps that gradients flow back through a memory; divides rollout_steps.", at_least=1
     )
@@ -64,7 +70,13 @@ class PPOHParams(HParamGroup):
 class PPO(EnvAgent):
     """Collects one rollout, then makes a few passes over it."""
 
-    hparam_groups = (PPOHParams, ActorCriticHParams, ActingHParams, OptimizerHParams)
+    hparam_groups = (
+        PPOHParams,
+        ActorCriticHParams,
+        ActingHParams,
+        OptimizerHParams,
+        AccelerationHParams,
+    )
     policy_class = ActorCritic
 
     policy: ActorCritic
@@ -78,6 +90,8 @@ class PPO(EnvAgent):
                 f"rollout_steps={hparams.rollout_steps}."
             )
         super().__init__(problem, policy, train_steps)
+        self._outputs = accelerated(policy.network, self.context)
+        self._outputs_and_values = accelerated(policy.outputs_and_values, self.context)
         self._memory = policy.blank_memory(self.env.num_envs)
         self._scaler = ReturnScaler(self.env.num_envs, policy.num_agents, self.acting.discount)
         self._scaler.to(self.device)
@@ -98,7 +112,7 @@ class PPO(EnvAgent):
         entropy_weight = hparams.entropy_weight_at(progress)
         for batches in self._epochs(rollout):
             results = [self._descend(batch, clip_range, entropy_weight) for batch in batches]
-            if hparams.max_kl is not None and _summary(results)["kl"] > hparams.max_kl:
+            if hparams.max_kl is not None and _kl(results).item() > hparams.max_kl:
                 break
         # Only now, so that the update saw the inputs that the actions were chosen from.
         self.policy.inputs.observe(observations)
@@ -128,27 +142,28 @@ class PPO(EnvAgent):
         seen, estimates, outcomes, final_values = [], [], [], {}
         for time in range(steps):
             observations = on(device, self.latest.observations)
-            starts, masks = on(device, games_over(self.latest)), self.latest.action_masks
+            starts = on(device, games_over(self.latest))
+            masks = masks_on(device, self.latest.action_masks)
             inputs, memory = policy.inputs(observations), self._memory
             if policy.has_plain_critic:
-                outputs = policy.network(inputs)
+                outputs = self._outputs(inputs)
             else:
-                outputs, values, self._memory = policy.outputs_and_values(inputs, memory, starts)
+                outputs, values, self._memory = self._outputs_and_values(inputs, memory, starts)
                 estimates.append(values)
-            actions = policy.explore(outputs, masks_on(device, masks), self.generator)
+            actions = policy.explore(outputs, masks, self.generator)
             seen.append((observations, starts, memory, outputs, actions))
             step = self.step_envs(actions)
             outcomes.append((step.rewards, step.terminated, step.truncated, masks))
             if step.truncated.any():
                 assert step.final_observations is not None
                 rows = np.flatnonzero(step.truncated)
-                final_values[time] = rows, self._values(step.final_observations[rows], rows)
+                final_values[time] = on(device, rows), self._values(step.final_observations, rows)
 
         observations, starts, memories, outputs, actions = map(torch.stack, zip(*seen, strict=True))
         *columns, all_masks = zip(*outcomes, strict=True)
-        rewards, terminated, truncated = (on(device, np.stack(each)) for each in columns)
+        rewards, terminated, truncated = (stacked_on(device, each) for each in columns)
         terminated, truncated = terminated[..., None], truncated[..., None]
-        action_masks = masks_on(device, _stacked_masks(all_masks))
+        action_masks = _stacked_masks(all_masks)
         inputs = policy.inputs(observations)
         if policy.critic is not None and policy.has_plain_critic:
             values = policy.critic(inputs.flatten(0, 1)).reshape(rewards.shape)
@@ -157,8 +172,8 @@ class PPO(EnvAgent):
         # Where a game has just ended this value goes unused, so its memory need not be cleared.
         last_values = self._values(self.latest.observations, np.arange(self.env.num_envs))
         next_values = torch.cat([values[1:], last_values[None]])
-        for time, (rows, final) in final_values.items():
-            next_values[time, rows] = final
+        for time, (cut_short, final) in final_values.items():
+            next_values[time, cut_short] = final
 
         if self.hparams.normalize_rewards:
             rewards = self._scaler(rewards, terminated | truncated)
@@ -185,17 +200,19 @@ class PPO(EnvAgent):
         entropy = policy.distribution.entropy(outputs, action_masks)
         return rollout.in_sequences(self._sequence_length), observations, entropy
 
-    def _values(self, observations: np.ndarray, rows: np.ndarray) -> torch.Tensor:
-        """Values observations that go on from the current memory of some environments."""
-        inputs = self.policy.inputs(on(self.device, observations))
+    def _values(self, observations: Array, rows: np.ndarray) -> torch.Tensor:
+        """Values some environments' observations, which go on from the current memory."""
+        picked: Any = on(self.device, rows)
+        chosen = observations[rows if isinstance(observations, np.ndarray) else picked]
+        inputs = self.policy.inputs(on(self.device, chosen))
         starts = torch.zeros(len(rows), dtype=torch.bool, device=self.device)
-        return self.policy.outputs_and_values(inputs, self._memory[rows], starts)[1]
+        return self.policy.outputs_and_values(inputs, self._memory[picked], starts)[1]
 
     def _epochs(self, rollout: Rollout) -> Iterator[Iterable[Rollout]]:
         """Yields the minibatches of each pass."""
         hparams, count = self.hparams, len(rollout.memory)
         # Of equal sizes, since a small remainder would get as large a step as the others.
-        parts = min(count, -(-count * self._sequence_length // hparams.batch_size))
+        parts = min(count, -(-count * ranks.count() * self._sequence_length // hparams.batch_size))
         if parts == 1:
             yield from itertools.repeat([self._minibatch(rollout, None)], hparams.num_epochs)
             return
@@ -205,14 +222,20 @@ class PPO(EnvAgent):
 
     def _minibatch(self, rollout: Rollout, indices: torch.Tensor | None) -> Rollout:
         batch = rollout.minibatch(indices)
-        if not self.hparams.normalize_advantages or len(batch.advantages) == 1:
+        advantages, axis = batch.advantages, 0 if self.policy.copies > 1 else None
+        if not self.hparams.normalize_advantages or len(advantages) * ranks.count() == 1:
             return batch
-        spread, mean = torch.std_mean(batch.advantages, 0 if self.policy.copies > 1 else None)
+        if ranks.count() == 1:
+            spread, mean = torch.std_mean(advantages, axis)
+        else:
+            variance, mean = ranks.joined_moments(*torch.var_mean(advantages, axis, correction=0))
+            samples = ranks.count() * advantages.numel() // mean.numel()
+            spread = (variance * samples / (samples - 1)).sqrt()
         return batch._replace(advantages=(batch.advantages - mean) / (spread + 1e-8))
 
     def _descend(self, batch: Rollout, clip_range: float, entropy_weight: float) -> _Result:
         hparams, policy, masks = self.hparams, self.policy, batch.action_masks
-        outputs, values, _ = policy.outputs_and_values(batch.inputs, batch.memory, batch.starts)
+        outputs, values, _ = self._outputs_and_values(batch.inputs, batch.memory, batch.starts)
         log_ratios = policy.distribution.log_probs(outputs, masks, batch.actions) - batch.log_probs
         policy_loss = rl_math.clipped_policy_loss(
             log_ratios, batch.advantages, clip_range=clip_range
@@ -230,18 +253,25 @@ class PPO(EnvAgent):
 
 
 @torch.no_grad()
+def _kl(results: list[_Result]) -> torch.Tensor:
+    kl = rl_math.approximate_kl(torch.cat([log_ratios for *_, log_ratios in results]))
+    ranks.average([kl])
+    return kl
+
+
+@torch.no_grad()
 def _summary(results: list[_Result]) -> dict[str, float]:
-    policy_losses, value_losses, log_ratios = zip(*results, strict=True)
+    policy_losses, value_losses, _ = zip(*results, strict=True)
     return {
         "policy_loss": torch.stack(policy_losses).mean().item(),
         "value_loss": torch.stack(value_losses).mean().item(),
-        "kl": rl_math.approximate_kl(torch.cat(log_ratios)).item(),
+        "kl": _kl(results).item(),
     }
 
 
-def _stacked_masks(masks: tuple[np.ndarray | None, ...]) -> np.ndarray | None:
+def _stacked_masks(masks: tuple[torch.Tensor | None, ...]) -> torch.Tensor | None:
     """Stacks a rollout's masks. A step without one allows everything."""
     example = next((each for each in masks if each is not None), None)
     if example is None:
         return None
-    return np.stack([np.ones_like(example) if each is None else each for each in masks])
+    return torch.stack([torch.ones_like(example) if each is None else each for each in masks])

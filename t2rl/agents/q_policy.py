@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from t2rl.agents import rl_math
-from t2rl.agents.acting_policy import ActingPolicy, on
+from t2rl.agents.acting_policy import ActingPolicy
 from t2rl.agents.distributions import Categorical, Masks
 from t2rl.agents.network import Headed, Network
 from t2rl.env_problem import EnvProblem
 from t2rl.errors import IncompatibleError
 from t2rl.hparams import HParamGroup, hparam
+from t2rl.transfers import on
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

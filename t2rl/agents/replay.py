@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
+import torch
 
 from t2rl.agents.rl_math import n_step_returns
 from t2rl.envs.batched import BatchedEnv, Step
 from t2rl.envs.episodes import games_over
 from t2rl.errors import UsageError
+from t2rl.transfers import Array, on, on_host
 
+_CPU = torch.device("cpu")
 _GIGABYTE = 10**9
 _CONTAINER_LIMIT = pathlib.Path("/sys/fs/cgroup/memory.max")
 
@@ -23,11 +26,11 @@ class Transitions(NamedTuple):
         weights: 0 for the rare sample that is an episode's last observation, and so no step.
     """
 
-    observations: np.ndarray
+    observations: Array
     actions: np.ndarray
     returns: np.ndarray
     discounts: np.ndarray
-    next_observations: np.ndarray
+    next_observations: Array
     next_masks: np.ndarray | None
     weights: np.ndarray
 
@@ -37,9 +40,15 @@ class Replay:
 
     A slot holds an observation's newest frame and the step taken from it. The next slot holds
     the next observation, so a truncated episode's last one gets a slot of its own.
+
+    With a GPU, the frames are kept and gathered there. The few bytes besides stay on the host,
+    which so picks the samples without waiting for the GPU.
     """
 
-    def __init__(self, env: BatchedEnv, first: Step, size: int, n_step: int) -> None:
+    def __init__(
+        self, env: BatchedEnv, first: Step, size: int, n_step: int, device: torch.device = _CPU
+    ) -> None:
+        self._device = device
         self._n_step, self._stack = n_step, env.frame_stack
         self._envs = np.arange(env.num_envs)
         self._length = -(-size // env.num_envs) + self._stack + n_step
@@ -58,8 +67,13 @@ class Replay:
         self.nbytes = math.prod(slots) * sum(
             math.prod(shape) * np.dtype(kind).itemsize for shape, kind in layout.values()
         )
-        _require_memory(self.nbytes, size)
-        self._slots = {
+        _require_memory(self.nbytes, size, device)
+        self._slots: dict[str, Any] = {}
+        if device != _CPU:
+            shape, kind = layout.pop("frames")
+            dtype = torch.from_numpy(np.zeros(0, kind)).dtype
+            self._slots["frames"] = torch.zeros(slots + shape, dtype=dtype, device=device)
+        self._slots |= {
             name: np.zeros(slots + shape, kind) for name, (shape, kind) in layout.items()
         }
         self._has_masks = False
@@ -120,14 +134,15 @@ class Replay:
     def state_dict(self) -> dict[str, Any]:
         used = self._newest_slot.max() + 1
         return {
-            "slots": {name: array[:used] for name, array in self._slots.items()},
+            "slots": {name: on_host(array[:used]) for name, array in self._slots.items()},
             "newest_slot": self._newest_slot,
             "has_masks": self._has_masks,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, array in state["slots"].items():
-            self._slots[name][: len(array)] = array
+            own = self._slots[name]
+            own[: len(array)] = torch.from_numpy(array) if torch.is_tensor(own) else array
         self._newest_slot, self._has_masks = state["newest_slot"].copy(), state["has_masks"]
 
     def _newest(self, observations: np.ndarray) -> np.ndarray:
@@ -144,7 +159,8 @@ class Replay:
     ) -> None:
         self._newest_slot[rows] += 1
         slots, slot = self._slots, self._newest_slot[rows] % self._length
-        slots["frames"][slot, rows] = self._newest(observations)
+        *place, frames = self._beside_frames(slot, rows, self._newest(observations))
+        slots["frames"][tuple(place)] = frames
         slots["is_last"][slot, rows] = is_last
         if self._stack > 1:
             history = np.minimum(slots["history"][slot - 1, rows] + 1, self._stack - 1)
@@ -153,22 +169,35 @@ class Replay:
         if self._has_masks:
             slots["forbidden"][slot, rows] = False if masks is None else ~masks
 
-    def _observations(self, slot: np.ndarray, envs: np.ndarray, agents: np.ndarray) -> np.ndarray:
+    def _beside_frames(self, *arrays: np.ndarray) -> tuple[Any, ...]:
+        return arrays if self._device == _CPU else tuple(on(self._device, each) for each in arrays)
+
+    def _observations(self, slot: np.ndarray, envs: np.ndarray, agents: np.ndarray) -> Array:
+        frames = self._slots["frames"]
         if self._stack == 1:
-            return self._slots["frames"][slot, envs, agents]
+            return frames[self._beside_frames(slot, envs, agents)]
         ages = np.arange(self._stack)[::-1]
-        stacks = self._slots["frames"][slot[..., None] - ages, envs[..., None], agents[:, None]]
-        stacks[ages > self._slots["history"][slot, envs][..., None]] = 0
-        return stacks
+        stacks = frames[
+            self._beside_frames(slot[..., None] - ages, envs[..., None], agents[:, None])
+        ]
+        is_blank = ages > self._slots["history"][slot, envs][..., None]
+        if self._device == _CPU:
+            stacks[is_blank] = 0
+            return stacks
+        is_blank = is_blank.reshape(is_blank.shape + (1,) * (stacks.ndim - is_blank.ndim))
+        return stacks.masked_fill_(on(self._device, is_blank), 0)
 
 
-def _require_memory(needed: int, size: int) -> None:
+def _require_memory(needed: int, size: int, device: torch.device) -> None:
     # Pages are claimed only as the ring fills, so the failure would otherwise come hours in.
     free = psutil.virtual_memory().available
-    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+    if device.type == "cuda":
+        free = torch.cuda.mem_get_info(device)[0]
+    elif _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         free = min(free, int(limit) - psutil.Process().memory_info().rss)
     if needed > free:
         raise UsageError(
             f"replay_size={size} needs {needed / _GIGABYTE:,.1f} GB of memory, and "
-            f"{free / _GIGABYTE:,.1f} GB is free. Set replay_size below {size * free // needed:,}."
+            f"{free / _GIGABYTE:,.1f} GB is free on {device}. "
+            f"Set replay_size below {size * free // needed:,}."
         )

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from t2rl import registry
+from t2rl import ranks, registry
+from t2rl.acceleration import AccelerationHParams, accelerated
 from t2rl.agent import Agent
 from t2rl.agents.batches import TrainingBatches
 from t2rl.agents.supervised_policy import NO_TARGET, VOCABULARIES_KEY, SupervisedPolicy
@@ -23,7 +24,9 @@ _BATCHES_A_TURN = 10
 class SupervisedHParams(HParamGroup):
     """How examples are batched and scored. A step is one batch."""
 
-    batch_size: int = hparam(2048, "Most tokens in a batch, padding included.", at_least=1)
+    batch_size: int = hparam(
+        2048, "Most tokens in a batch, padding included.", at_least=1, takes_memory=True
+    )
     use_fixed_batch_size: bool = hparam(False, "batch_size counts examples, not tokens.")
     label_smoothing: float = hparam(
         0.0, "The share of a target that is spread over all classes.", at_least=0, at_most=0.99
@@ -32,10 +35,11 @@ class SupervisedHParams(HParamGroup):
 
 @registry.register_agent
 class Supervised(Agent):
-    """Takes one gradient step for each batch."""
+    """Takes one gradient step for each batch. Ranks draw the same batch, and each takes a part."""
 
-    hparam_groups = (SupervisedHParams, OptimizerHParams)
+    hparam_groups = (SupervisedHParams, OptimizerHParams, AccelerationHParams)
     step_unit = "batches"
+    is_data_parallel = True
 
     @classmethod
     def check_fit(cls, problem: Any, model: Any) -> None:
@@ -63,6 +67,7 @@ class Supervised(Agent):
         context = problem.context
         self._policy, self._train_steps = policy, train_steps
         self._hparams = hparams = context.read(SupervisedHParams)
+        self._logits = accelerated(policy, context)
         self._optimization = Optimization(
             policy.parameters(), context.read(OptimizerHParams), train_steps
         )
@@ -85,16 +90,22 @@ class Supervised(Agent):
         return {"loss": loss, "accuracy": accuracy, "learning_rate": learning_rate}
 
     def _descend(self, examples: list[Any]) -> torch.Tensor:
-        logits, targets = self._policy.predict(examples)
+        own = examples[ranks.rank() :: ranks.count()]
+        arguments, targets = self._policy.tensors(own or examples)
+        if not own:
+            targets = torch.full_like(targets, NO_TARGET)
+        logits, count = self._logits(*arguments), (targets != NO_TARGET).sum().float()
+        # Over the mean count, the mean of the ranks' losses is that of the whole batch.
+        ranks.average([count])
         loss = torch.nn.functional.cross_entropy(
             logits.flatten(0, 1),
             targets.flatten(),
             ignore_index=NO_TARGET,
+            reduction="sum",
             label_smoothing=self._hparams.label_smoothing,
         )
-        self._optimization.descend(loss)
-        accuracy = (logits.argmax(-1) == targets).sum() / (targets != NO_TARGET).sum()
-        return torch.stack([loss.detach(), accuracy])
+        self._optimization.descend(loss / count)
+        return torch.stack([loss.detach(), (logits.argmax(-1) == targets).sum()]) / count
 
     def state_dict(self) -> dict[str, Any]:
         return {"optimization": self._optimization.state_dict(), "batches": self._batches.position}

@@ -30,8 +30,17 @@ class SupervisedPolicy(Policy, abc.ABC):
         """Returns the tokens of an example. Those of like length share a batch."""
 
     @abc.abstractmethod
+    def tensors(self, examples: Sequence[Any]) -> tuple[tuple[Any, ...], torch.Tensor]:
+        """Returns the arguments of `forward`, and targets [batch, time] or NO_TARGET."""
+
+    @abc.abstractmethod
+    def forward(self, *arguments: Any) -> torch.Tensor:
+        """Returns logits [batch, time, classes]."""
+
     def predict(self, examples: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Returns logits [batch, time, classes] and targets [batch, time], or NO_TARGET."""
+        """Returns the logits and the targets."""
+        arguments, targets = self.tensors(examples)
+        return self(*arguments), targets
 
     def set_progress(self, progress: float) -> None:
         """Tells a model that changes in training how much of it is done, from 0 to 1."""

@@ -19,6 +19,7 @@ from t2rl.data_generators.text_problems import (
     TextHParams,
 )
 from t2rl.errors import UsageError
+from t2rl.transfers import on
 
 _TOKENS_AT_ONCE = 4096
 _source = QuestionAndContext2TextProblem.joined
@@ -90,11 +91,14 @@ class TextPolicy(SupervisedPolicy):
         inputs = len(example.get("inputs", ())) + len(example.get("context", ()))
         return max(inputs, len(example.get("targets", ())), len(example.get("prompt", ())))
 
-    def predict(self, examples: Sequence[Example]) -> tuple[torch.Tensor, torch.Tensor]:
+    def tensors(self, examples: Sequence[Example]) -> tuple[tuple[Any, ...], torch.Tensor]:
         targets = self._padded([example["targets"] for example in examples])
         previous = torch.nn.functional.pad(targets[:, :-1], (1, 0))
-        logits = self.model(self._inputs(examples), previous)
-        return logits, targets.masked_fill(targets == text_encoder.PAD_ID, NO_TARGET)
+        is_padding = targets == text_encoder.PAD_ID
+        return (self._inputs(examples), previous), targets.masked_fill(is_padding, NO_TARGET)
+
+    def forward(self, *arguments: Any) -> torch.Tensor:
+        return self.model(*arguments)
 
     def in_batches(self, examples: Sequence[Example], copies: int = 1) -> Iterator[list[int]]:
         """Yields the indices of examples that fit in memory together, in `copies` copies."""
@@ -131,4 +135,4 @@ class TextPolicy(SupervisedPolicy):
         padded = np.zeros((len(rows), max(map(len, rows))), np.int64)
         for target, row in zip(padded, rows, strict=True):
             target[: len(row)] = row
-        return torch.from_numpy(padded).to(self.device)
+        return on(self.device, padded)

@@ -50,14 +50,21 @@ class VocabType:
 class TextHParams(HParamGroup):
     """Which examples are used, and how outputs are searched for."""
 
-    max_length: int = hparam(256, "Training skips examples with more tokens.", at_least=1)
+    max_length: int = hparam(
+        256, "Training skips examples with more tokens.", at_least=1, takes_memory=True
+    )
     validation_examples: int = hparam(1000, "Most dev examples in a validation.", at_least=1)
     eval_examples: int = hparam(
         1000, "Most examples in the final evaluation.", at_least=1, may_change=True
     )
     eval_use_test_set: bool = hparam(False, "Evaluate on the test split.", may_change=True)
     beam_size: int = hparam(
-        4, "Outputs kept in the search; 1 is greedy.", at_least=1, at_most=256, may_change=True
+        4,
+        "Outputs kept in the search; 1 is greedy.",
+        at_least=1,
+        at_most=256,
+        may_change=True,
+        takes_memory=True,
     )
     alpha: float = hparam(0.6, "How much the search favours length.", at_least=0, may_change=True)
     extra_length: int = hparam(

@@ -53,6 +53,8 @@ class BatchedEnv(abc.ABC):
         action_space: One agent's.
         frame_stack: If above 1, an observation's first axis holds this many latest frames,
             newest last, with zeros for those from before the game began.
+        is_on_device: It takes actions as a tensor on the run's device, and all of a Step but
+            `terminated`, `truncated` and `game_over` is tensors there.
     """
 
     num_envs: int
@@ -60,6 +62,7 @@ class BatchedEnv(abc.ABC):
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     frame_stack: int = 1
+    is_on_device = False
 
     @abc.abstractmethod
     def reset(self, seed: int) -> Step:

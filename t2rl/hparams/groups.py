@@ -31,6 +31,7 @@ class Declaration:
         choices: The words allowed, in any letter case.
         aliases: Other names that users may write.
         may_change: The value does not shape what is learnt, so a run may resume with another.
+        takes_memory: A lower value needs less of the device's memory.
         secret: The value is never written or shown.
     """
 
@@ -41,6 +42,7 @@ class Declaration:
     choices: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
     may_change: bool = False
+    takes_memory: bool = False
     secret: bool = False
 
 

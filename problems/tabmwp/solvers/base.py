@@ -68,10 +68,18 @@ class SolverHParams(HParamGroup):
         choices=("auto", "float32", "bfloat16", "float16"),
     )
     solver_batch_tokens: int = hparam(
-        4096, "Local: the most prompt tokens in one batch.", at_least=1, may_change=True
+        4096,
+        "Local: the most prompt tokens in one batch.",
+        at_least=1,
+        may_change=True,
+        takes_memory=True,
     )
     prefix_cache_megabytes: int = hparam(
-        512, "Local: memory for the shots' keys and values.", at_least=0, may_change=True
+        512,
+        "Local: memory for the shots' keys and values.",
+        at_least=0,
+        may_change=True,
+        takes_memory=True,
     )
     base_url: str | None = hparam(
         None,

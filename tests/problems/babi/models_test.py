@@ -63,4 +63,4 @@ class ModelsTest(parameterized.TestCase):
     def test_a_text_model_gets_the_question_and_then_the_story(self):
         words = torch.tensor([[[0, 0], [5, 0], [7, 8]], [[3, 4], [5, 6], [9, 0]]])
         ids, _ = Concatenated(lambda inputs, previous: inputs[:, None])(Stories(words, words, 10))
-        self.assertEqual(ids.tolist(), [[7, 8, 2, 5, 2, 0, 0, 0], [9, 2, 3, 4, 2, 5, 6, 2]])
+        self.assertEqual(ids.tolist(), [[7, 8, 2, 5, 2, 0, 0, 0, 0], [9, 2, 3, 4, 2, 5, 6, 2, 0]])

@@ -1,0 +1,65 @@
+"""What local and remote workers have in common."""
+
+import abc
+import concurrent.futures
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+ATTEMPTS = 3
+
+
+class Outcome(NamedTuple):
+    """How a call ended.
+
+    Attributes:
+        error: Empty if it returned `value`.
+        log: The end of what it printed.
+        was_lost: Its process or machine died, so another attempt may succeed.
+    """
+
+    value: Any = None
+    error: str = ""
+    log: str = ""
+    was_lost: bool = False
+
+
+class Workers(abc.ABC):
+    """Each call gets a new process, with the user directories that this one has imported.
+
+    Attributes:
+        count: How many calls run at once.
+        shares_disk: Whether a call sees this process's files.
+    """
+
+    shares_disk: ClassVar[bool]
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._threads = concurrent.futures.ThreadPoolExecutor(count)
+        self._is_closed = False
+
+    def submit(
+        self, function: Callable[..., Any], *arguments: Any
+    ) -> concurrent.futures.Future[Outcome]:
+        """Queues a call of a module's function. One that is lost is tried again."""
+        return self._threads.submit(self._with_retries, function, arguments)
+
+    def close(self) -> None:
+        """Drops the queued calls, and stops the running ones."""
+        self._is_closed = True
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._stop()
+        self._threads.shutdown()
+
+    @abc.abstractmethod
+    def _attempt(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Outcome: ...
+
+    @abc.abstractmethod
+    def _stop(self) -> None: ...
+
+    def _with_retries(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Outcome:
+        for _ in range(ATTEMPTS):
+            outcome = self._attempt(function, arguments)
+            if self._is_closed or not outcome.was_lost:
+                break
+        return outcome

@@ -1,0 +1,138 @@
+"""What a sweep's flags ask for, checked before anything is run."""
+
+import dataclasses
+import functools
+import pathlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from t2rl import files
+from t2rl.errors import UsageError
+from t2rl.trainer.plan import Plan, folder_name, resolve
+from t2rl.trainer.request import Request
+from t2rl.trainer.sweep import search, statistics
+from t2rl.trainer.sweep.trials import Trial
+
+MAX_SEEDS = 10_000
+
+
+def parse_seeds(text: str) -> list[int]:
+    """Reads seeds and inclusive ranges of them, as in `0-4,7`."""
+    seeds: list[int] = []
+    for part in filter(str.strip, text.strip("[] ").split(",")):
+        match = re.fullmatch(r"\s*([0-9]{1,10})\s*(?:-\s*([0-9]{1,10})\s*)?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span or len(seeds) + len(span) > MAX_SEEDS:
+            seeds = []
+            break
+        seeds += span
+    if not seeds:
+        raise UsageError(f"--seeds must list 1 to {MAX_SEEDS:,} seeds, as in 0,1,2 or 0-4.")
+    return list(dict.fromkeys(seeds))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Definition:
+    """The flags. `request` holds those of the trainer, for every run."""
+
+    request: Request
+    problems: list[str]
+    seeds: list[int]
+    hparams_range: str | None = None
+    objective: str | None = None
+    maximize: bool | None = None
+    max_trials: int = 10
+    parallel_trials: int = 4
+
+    @functools.cached_property
+    def specs(self) -> list[dict[str, Any]]:
+        return search.specs_of(self.hparams_range) if self.hparams_range else []
+
+    @functools.cached_property
+    def plans(self) -> dict[str, Plan]:
+        """Each problem's, before a search has chosen any value."""
+        return {
+            each: self.plan_of(self.request_for(each, {}, self.seeds[0])) for each in self.problems
+        }
+
+    @functools.cached_property
+    def folder(self) -> pathlib.Path:
+        first, others = self.plans[self.problems[0]], len(self.problems) - 1
+        problems = folder_name(first.problem_name) + f"-and-{others}-more" * bool(others)
+        kind = "-".join(filter(None, (first.hparams_set, self.hparams_range)))
+        return files.user_path(self.request.output_dir or f"sweeps/{problems}/{kind}")
+
+    @property
+    def threads(self) -> int:
+        return max(plan.run_hparams.num_threads or 1 for plan in self.plans.values())
+
+    def request_for(self, problem: str, values: Mapping[str, Any], seed: int) -> Request:
+        # Stated, since the results depend on it and machines differ.
+        overrides = ({"num_threads": 1}, *self.request.overrides, values)
+        return dataclasses.replace(
+            self.request, problem=problem, random_seed=seed, overrides=overrides
+        )
+
+    def plan_of(self, request: Request) -> Plan:
+        # The device is the worker's, which this machine need not have.
+        return resolve(dataclasses.replace(request, device="cpu"))
+
+    def settings(self, problem: str) -> dict[str, Any]:
+        """Returns what a resumed sweep must keep, having checked that the range fits."""
+        plan, names = self.plans[problem], [spec["parameterName"] for spec in self.specs]
+        given = {str(name).lower() for layer in self.request.overrides for name in layer}
+        for name in names:
+            if name not in plan.fields:
+                raise UsageError(
+                    f"The range {self.hparams_range} varies {name}, which {problem} with "
+                    f"{plan.hparams_set} does not read. Name a set that does with --hparams."
+                )
+            if given & {name, *plan.fields[name].declaration.aliases}:
+                raise UsageError(f"{name} is both given and in {self.hparams_range}. Drop one.")
+        fixed = {
+            n: v for n, v in plan.hparams().items() if not plan.fields[n].declaration.may_change
+        }
+        warm_start = plan.settings()["warm_start_from"]
+        return fixed | {"hparams_range": self.specs, "warm_start_from": warm_start}
+
+    def metric(self, problem: str) -> str:
+        """Returns the validation metric by which trials are judged."""
+        named = (self.objective or "").removeprefix("validation/")
+        return named or self.plans[problem].problem_class.headline_metric
+
+    def score(self, trial: Trial) -> float | None:
+        """Returns how good a trial is, higher being better; None unless every seed has a value."""
+        metric = self.metric(trial.problem)
+        values = list(trial.objectives(metric).values())
+        if len(values) < len(self.seeds):
+            return None
+        rises = self.maximize
+        if rises is None:
+            rises = not self.plans[trial.problem].problem_class.is_better_lower(metric)
+        return float(statistics.interquartile_mean(values)) * (1 if rises else -1)
+
+    def command(self, problem: str, values: Mapping[str, Any]) -> list[str]:
+        """Returns the trainer's command for these values, without a seed or any secret."""
+        request = self.request_for(problem, values, self.seeds[0])
+        plan = self.plan_of(request)
+        given = {str(name).lower() for layer in request.overrides for name in layer}
+        clauses = [
+            f"{name}={_as_typed(value)}"
+            for name, value in plan.hparams().items()
+            if given & {name, *plan.fields[name].declaration.aliases}
+        ]
+        flags = {
+            "problem": plan.problem_name,
+            "hparams": ",".join([plan.hparams_set, *clauses]),
+            "t2rl_usr_dir": plan.usr_dir,
+            "data_dir": plan.context.data_dir,
+            "warm_start_from": plan.warm_start_from,
+        }
+        return ["t2rl-trainer", *(f"--{name}={value}" for name, value in flags.items() if value)]
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_typed, value))}]"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
