@@ -8,8 +8,9 @@ INSTALLED := .venv/.installed
 run: $(INSTALLED)
 	$(BIN)/t2rl-trainer --problem=tabmwp_tq_a --hparams=prompt_pg $(ARGS)
 
+# One thread each, since torch's threads crawl when they share cores.
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 # Installs and downloads nothing: PYTHON must already have the dependencies and pytest.
 test-gpu:

@@ -57,7 +57,7 @@ def peer_cart_pole_zoo(seed: int) -> stable_baselines3.PPO:
     )
 
 
-def peer_pong(seed: int) -> stable_baselines3.PPO:
+def peer_pong(seed: int, device: str = "cpu") -> stable_baselines3.PPO:
     """Returns the peer with the Zoo's Atari values, which ppo_atari_zoo has too."""
     gymnasium.register_envs(ale_py)
     return stable_baselines3.PPO(
@@ -70,7 +70,7 @@ def peer_pong(seed: int) -> stable_baselines3.PPO:
         learning_rate=lambda left: 2.5e-4 * left,
         clip_range=lambda left: 0.1 * left,
         seed=seed,
-        device="cpu",
+        device=device,
     )
 
 

@@ -78,6 +78,7 @@ def _ray() -> Any:
 
 
 def _connect(address: str) -> None:
+    ray = _ray()
     cure = "Start one with `ray start --head`, and give the address that it prints, or auto."
     try:
         if address != "auto":
@@ -86,10 +87,8 @@ def _connect(address: str) -> None:
                 raise ValueError("it is not HOST:PORT")
             # Ray itself would keep trying for many minutes.
             socket.create_connection((parts.hostname, parts.port), _SECONDS_TO_CONNECT).close()
-        _ray().init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except UsageError:
-        raise
-    except (OSError, ValueError, RuntimeError) as error:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         cause = str(error).partition("\n")[0]
         raise UsageError(f"Cannot join a Ray cluster at {address} ({cause}). {cure}") from error
 

@@ -18,6 +18,7 @@ BRIEF = "eval_episodes=1,validation_episodes=1,local_eval_frequency=100000"
 ENV = f"{BRIEF},eval_max_steps=5,num_envs=4"
 PPO = "rollout_steps=8,batch_size=16,num_epochs=2,sequence_length=4"
 DQN = "learning_starts=16,replay_size=200,batch_size=4,train_frequency=8"
+DCF = "eval_starts=1,eval_warmup_rounds=5,eval_dcf_rounds=100"
 PONG = "gym_pong_no_frameskip-v4_random"
 STORIES = "train_file=stories.txt,eval_file=stories.txt,local_eval_frequency=100000"
 
@@ -106,10 +107,10 @@ class AgentsTest(CudaTestCase):
         for problem, hparams, steps in (
             (
                 "wifi_rl_5",
-                "eval_seconds=0.01,validation_seconds=0.01,learning_starts=8,sharing_interval=8",
+                f"{DCF},eval_rounds=20,validation_rounds=20,learning_starts=8,sharing_interval=8",
                 400,
             ),
-            ("wifi_dcf_5", "eval_seconds=0.01,validation_seconds=0.01", 10),
+            ("wifi_dcf_5", DCF, 10),
             ("cim_toy_4p_ssdd_l0_0", f"{BRIEF},durations=30,num_envs=2,{PPO}", 32),
             (
                 "overcooked_simple_fcp",

@@ -21,7 +21,7 @@ _MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "view_as", 
 
 
 def is_on_gpu(tensor):
-    return getattr(tensor.untyped_storage(), "is_on_gpu", False)
+    return not tensor.is_mkldnn and getattr(tensor.untyped_storage(), "is_on_gpu", False)
 
 
 def _marked(result):

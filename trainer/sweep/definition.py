@@ -78,6 +78,24 @@ class Definition:
         # The device is the worker's, which this machine need not have.
         return resolve(dataclasses.replace(request, device="cpu"))
 
+    def with_absolute_paths(self, request: Request) -> Request:
+        """Returns the request for a worker, whose working directory may be another."""
+        plan = self.plan_of(request)
+        values = {
+            name: value
+            for each in plan.context.groups.values()
+            for name, value in vars(each).items()
+        }
+        paths = {
+            name: str(value) for name, value in values.items() if isinstance(value, pathlib.Path)
+        }
+        return dataclasses.replace(
+            request,
+            overrides=(*request.overrides, paths),
+            data_dir=plan.context.data_dir,
+            warm_start_from=plan.warm_start_from,
+        )
+
     def settings(self, problem: str) -> dict[str, Any]:
         """Returns what a resumed sweep must keep, having checked that the range fits."""
         plan, names = self.plans[problem], [spec["parameterName"] for spec in self.specs]

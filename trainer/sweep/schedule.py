@@ -72,6 +72,7 @@ class Schedule:
         request = self._definition.request_for(trial.problem, trial.values, seed)
         request = dataclasses.replace(request, output_dir=folder)
         try:
+            request = self._definition.with_absolute_paths(request)
             command = [
                 *self._definition.command(trial.problem, trial.values),
                 f"--random_seed={seed}",

@@ -1,0 +1,118 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from unittest import mock
+
+import numpy as np
+import psutil
+import torch
+
+import t2rl
+from t2rl.agents.replay import Transitions
+from t2rl.agents.rollout import Rollout
+from t2rl.errors import UsageError
+from t2rl.trainer import checkpoints
+from tests import support
+from tests.agents.by_name import agent_of
+from tests.parallel import two_ranks
+from tests.text.case import TextTestCase
+
+RUN = ["--problem=cart_pole", "--worker_gpu=2", "--device=cpu", "--train_steps=3840"]
+RUN += ["--hparams=num_envs=4,rollout_steps=16,num_epochs=1,eval_episodes=2,validation_episodes=1"]
+RUN += ["--hparams=eval_max_steps=20"]
+
+
+def joined(arrays, concatenate):
+    return None if arrays[0] is None else concatenate(arrays)
+
+
+class RanksTest(TextTestCase):
+    def test_under_torchrun_each_agent_updates_as_one_process_does_on_the_joined_batch(self):
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port = server.getsockname()[1]
+        finished = support.run(
+            [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"],
+            *("--master-addr=127.0.0.1", f"--master-port={port}", "-m", two_ranks.__name__),
+            self.folder,
+            cwd=support.REPOSITORY,
+            env={**os.environ, "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
+        )
+        self.assertEqual(finished.returncode, 0, finished.stderr)
+        first, second = (torch.load(f"rank{rank}.pt", weights_only=False) for rank in range(2))
+        self.assertEqual((first["steps"], first["summary"]), ((64, 40), second["summary"]))
+        for name in ("ppo", "dqn"):
+            torch.testing.assert_close(first[name], second[name], rtol=0, atol=0)
+
+        ppo = agent_of("cart_pole", two_ranks.PPO)
+        [(one, seen, entropy)], [(other, also_seen, _)] = first["rollouts"], second["rollouts"]
+        self.assertFalse(torch.equal(seen[0], also_seen[0]))
+        columns = [joined(pair, lambda x: torch.cat(x, 1)) for pair in zip(one, other, strict=True)]
+        rollout = Rollout(*columns[:-1], torch.cat([one.memory, other.memory]))
+        with mock.patch.object(
+            ppo, "_collect", return_value=(rollout, torch.cat([seen, also_seen], 1), entropy)
+        ):
+            ppo.advance()
+        torch.testing.assert_close(ppo.policy.state_dict(), first["ppo"])
+
+        dqn = agent_of("cart_pole", two_ranks.DQN)
+        samples = [
+            Transitions(*(joined(pair, np.concatenate) for pair in zip(*both, strict=True)))
+            for both in zip(first["samples"], second["samples"], strict=True)
+        ]
+        self.assertEqual([len(each.actions) for each in samples], [8] * 6)
+        with mock.patch.object(dqn.replay, "sample", side_effect=samples):
+            dqn.advance()
+        torch.testing.assert_close(dqn.policy.state_dict(), first["dqn"])
+
+        two_ranks.train_text("alone")
+        alone, together = (dict(t2rl.load(each).named_parameters()) for each in ("alone", "text"))
+        torch.testing.assert_close(alone, together)
+        self.assertAlmostEqual(
+            *(self.read(f"{x}/metrics.jsonl")[-1]["loss"] for x in ("alone", "text")), 4
+        )
+
+    def started(self, output_dir, step):
+        """Returns the command's process, once it has a checkpoint from `step` or later."""
+        command = [*support.TRAINER, *RUN, f"--output_dir={output_dir}"]
+        process = self.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+        self.addCleanup(process.kill)
+        saved = checkpoints.Checkpoints(self.folder / output_dir / "checkpoints")
+        while not any(int(path.stem[5:]) >= step for path in saved.paths()):
+            self.assertIsNone(process.poll())
+            time.sleep(0.01)
+        return process
+
+    def test_a_dead_rank_or_a_signal_ends_the_job_and_it_resumes_exactly(self):
+        whole = support.run(support.TRAINER, *RUN, "--output_dir=whole")
+        self.assertEqual((whole.returncode, whole.stdout.count("Report:")), (0, 1), whole.stderr)
+        self.assertLen(list(self.folder.glob("whole/events.*")), 1)
+
+        process = self.started("cut", 300)
+        children = psutil.Process(process.pid).children()
+        next(each for each in children if each.environ()["RANK"] == "1").kill()
+        self.assertRegex(process.communicate(timeout=60)[1], "Error: Rank 1 was killed by SIGKILL")
+        self.assertEqual((process.returncode, psutil.wait_procs(children, 0)[1]), (1, []))
+        with self.assertRaisesRegex(
+            UsageError, "has 2 ranks, not 1. Resume it with --worker_gpu=2"
+        ):
+            t2rl.train(output_dir="cut", device="cpu")
+
+        process = self.started("cut", 1500)
+        process.send_signal(signal.SIGTERM)
+        messages = process.communicate(timeout=60)[1]
+        self.assertRegex(messages, "Interrupted at step .* with a checkpoint")
+        self.assertNotIn("Traceback", messages)
+        self.assertEqual(process.returncode, 143)
+
+        self.assertEqual(support.run(support.TRAINER, *RUN, "--output_dir=cut").returncode, 0)
+        self.assertEqual(self.outcome("cut"), self.outcome("whole"))
+
+    def test_what_cannot_be_parallel_is_refused_before_anything_starts(self):
+        with self.assert_exits("toy_descent trains in one process"):
+            self.trainer("--problem=toy_line", "--worker_gpu=2", "--device=cpu")
+        with self.assert_exits("needs as many GPUs.*--device=cpu"):
+            self.trainer("--problem=cart_pole", "--worker_gpu=1000")
+        self.assertEqual(self.names("."), [])

@@ -1,0 +1,85 @@
+"""A real Ray cluster, on loopback."""
+
+import contextlib
+import os
+import pathlib
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+
+import psutil
+
+import t2rl
+from tests.parallel.sweep_case import FLAGS, HILL, SWEEP, SweepTestCase
+
+
+class RayTest(SweepTestCase):
+    def start_cluster(self):
+        """Returns its address, and the environment of a process that may join it."""
+        # Short, since it holds Unix sockets.
+        home = pathlib.Path(
+            self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        )
+        # Without this file Ray asks cloud metadata servers where it is, even with statistics off.
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        environment = os.environ | {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0"}
+        environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+        # On every system, this makes Ray keep to the loopback address.
+        environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port = server.getsockname()[1]
+        options = ["--head", "--block", f"--port={port}", "--node-ip-address=127.0.0.1"]
+        options += ["--num-cpus=2", "--num-gpus=0", "--object-store-memory=100000000"]
+        options += ["--disable-usage-stats", "--include-dashboard=false", f"--temp-dir={home}"]
+        log = home / "start.log"
+        head = subprocess.Popen(
+            [pathlib.Path(sys.executable).with_name("ray"), "start", *options],
+            env=environment | {"PYTHONUNBUFFERED": "1"},
+            cwd=home,
+            stdout=self.enter_context(log.open("w")),
+            stderr=subprocess.STDOUT,
+        )
+        self.addCleanup(self.stop, head)
+        while "Ray runtime started" not in log.read_text():
+            self.assertIsNone(head.poll(), log.read_text())
+            time.sleep(0.1)
+        return f"127.0.0.1:{port}", environment
+
+    def stop(self, head):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in [*psutil.Process(head.pid).children(recursive=True), head]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        head.wait()
+
+    def test_with_a_worker_killed_midway_each_seed_ends_as_it_does_locally(self):
+        address, environment = self.start_cluster()
+        (self.folder / "gate").touch()
+        flags = [f"--ray_address={address}", "--output_dir=sweep", "--hparams=gate=gate"]
+        sweep = subprocess.Popen(
+            [*SWEEP, *FLAGS, *flags], env=environment, stderr=subprocess.PIPE, text=True
+        )
+        self.addCleanup(sweep.kill)
+        _, worker = self.waiting_process(sweep)
+        self.assertFalse((self.folder / "sweep/hill/seed1").exists())
+        os.kill(worker, signal.SIGKILL)
+        (self.folder / "gate").unlink()
+        messages = sweep.communicate(timeout=180)[1]
+        self.assertEqual(sweep.returncode, 0, messages)
+
+        for seed in range(3):
+            t2rl.train("hill", random_seed=seed, output_dir=f"local/seed{seed}", t2rl_usr_dir=HILL)
+        self.assertEqual(self.evaluations("sweep"), self.evaluations("local"))
+        self.assertEqual(self.read("sweep/hill/seed1/run.json")["usr_dir"], str(HILL))
+        self.assertEqual(
+            t2rl.evaluate("sweep/hill/seed1")["eval"], self.evaluations("local")["seed1"]
+        )
+
+    def test_an_address_without_a_cluster_is_refused_at_once(self):
+        with socket.socket() as unused, self.assert_exits("Cannot join a Ray cluster"):
+            unused.bind(("127.0.0.1", 0))
+            self.sweep(f"--ray_address=127.0.0.1:{unused.getsockname()[1]}")

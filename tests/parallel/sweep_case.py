@@ -1,0 +1,35 @@
+import pathlib
+import sys
+import time
+
+from t2rl.trainer import sweep_command
+from tests import support
+from tests.trainer.toy_case import ToyTestCase
+
+HILL = pathlib.Path(__file__).resolve().with_name("sweep_problems.py")
+SWEEP = (sys.executable, "-m", "t2rl.trainer.sweep_command")
+FLAGS = (f"--t2rl_usr_dir={HILL}", "--problem=hill", "--device=cpu")
+
+
+class SweepTestCase(ToyTestCase):
+    def setUp(self):
+        super().setUp()
+        self.forget_toy()
+        self.addCleanup(support.forget_usr_dirs, HILL)
+
+    def sweep(self, *arguments, output_dir="sweep"):
+        flags = (*FLAGS, f"--output_dir={output_dir}", *arguments)
+        return self._printed(sweep_command, "t2rl-sweep", flags)
+
+    def waiting_process(self, sweep):
+        """Returns the ids of the run that waits at the gate, and of its parent."""
+        deadline = time.monotonic() + 120
+        while not (marks := list(self.folder.glob("waiting-*"))):
+            self.assertIsNone(sweep.poll())
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.05)
+        return tuple(map(int, marks[0].name.split("-")[1:]))
+
+    def evaluations(self, folder):
+        paths = sorted((self.folder / folder).rglob("summary.json"))
+        return {path.parent.name: self.read(str(path))["eval"] for path in paths}

@@ -1,0 +1,199 @@
+import concurrent.futures
+import json
+import shlex
+import subprocess
+from unittest import mock
+
+import psutil
+from absl.testing import parameterized
+
+import t2rl
+from t2rl import registry, workers
+from t2rl.errors import T2RLError, UsageError
+from t2rl.trainer.sweep import definition, search, statistics
+from t2rl.workers import parcels
+from tests.parallel.sweep_case import FLAGS, HILL, SWEEP, SweepTestCase
+
+
+class HereAndNow(workers.Workers):
+    """Runs calls in this process as they are waited for: the oldest first, or the newest."""
+
+    shares_disk = True
+
+    def __init__(self, order):
+        super().__init__(1)
+        self.order, self.calls = order, {}
+
+    def submit(self, function, *arguments):
+        future = concurrent.futures.Future()
+        self.calls[future] = function, arguments
+        return future
+
+    def wait(self, futures, return_when):
+        future = list(futures)[self.order]
+        future.set_result(self._attempt(*self.calls[future]))
+        return [future], []
+
+    def _attempt(self, function, arguments):
+        try:
+            return workers.Outcome(function(*arguments))
+        except (T2RLError, ZeroDivisionError) as error:
+            return workers.Outcome(error=str(error))
+
+    def _stop(self):
+        pass
+
+
+class SweepTest(SweepTestCase):
+    def sweep_here(self, *arguments, order=0, output_dir="sweep"):
+        self.pool = HereAndNow(order)
+        with (
+            mock.patch.object(workers, "open_workers", return_value=self.pool),
+            mock.patch.object(concurrent.futures, "wait", self.pool.wait),
+            mock.patch("matplotlib.figure.Figure.savefig"),
+        ):
+            return self.sweep(*arguments, output_dir=output_dir)
+
+    def test_processes_survive_a_kill_report_a_failure_and_resume(self):
+        (self.folder / "gate").touch()
+        flags = ["--hparams=gate=gate,failing_seed=2,token=hush", "--workers=2"]
+        sweep = subprocess.Popen(
+            [*SWEEP, *FLAGS, "--output_dir=sweep", *flags], stderr=subprocess.DEVNULL
+        )
+        self.addCleanup(sweep.kill)
+        run = psutil.Process(self.waiting_process(sweep)[0])
+        with self.assert_exits("Another live sweep"):
+            self.sweep(*flags)
+        orphans = psutil.Process(sweep.pid).children()
+        sweep.kill(), sweep.wait()
+        (self.folder / "gate").unlink()
+        self.assertIn(run, orphans)
+        self.assertEmpty(
+            [each for each in psutil.wait_procs(orphans, 20)[1] if each.status() != "zombie"]
+        )
+
+        with self.assert_exits(
+            "(?s)seed 2: failed. ZeroDivisionError: the user's own.*1 of the runs"
+        ):
+            self.sweep(*flags)
+        (row,) = self.read("sweep/results.json")["trials"]
+        self.assertEqual(
+            (row["validation"]["by_seed"], list(row["errors"])), ({"0": -0.3, "1": 0.7}, ["2"])
+        )
+        self.assertIn("Traceback", (self.folder / "sweep/hill/seed2.log").read_text())
+        self.assertEqual((self.folder / "sweep/scores.png").read_bytes()[1:4], b"PNG")
+        self.assertEmpty([path for path, content in self.contents().items() if b"hush" in content])
+        alone = t2rl.train("hill", random_seed=1, output_dir="alone", t2rl_usr_dir=HILL)
+        self.assertEqual(alone["eval"], t2rl.evaluate("sweep/hill/seed1")["eval"])
+
+    def test_a_search_climbs_by_validation_and_its_command_gives_the_best_values(self):
+        printed = self.sweep_here(
+            "--hparams_range=hill_range", "--autotune_max_trials=25", "--seeds=0,1"
+        )
+        results = self.read("sweep/results.json")
+        best, rows = results["best"]["hill"], results["trials"]
+        self.assertEqual((best["hparams"]["side"], best["trial"]), ("north", rows[0]["trial"]))
+        self.assertAlmostEqual(best["hparams"]["place"], 0.3, delta=0.1)
+        self.assertAlmostEqual(
+            rows[0]["validation"]["iqm"], 0.5 - abs(best["hparams"]["place"] - 0.3)
+        )
+        self.assertGreater(sum(row["hparams"]["side"] == "north" for row in rows), 15)
+        self.assertIn(best["command"], printed)
+        resolved = self.resolved(*shlex.split(best["command"])[1:])["hparams"]
+        self.assertEqual(resolved, self.read(f"sweep/{rows[0]['folder']}/seed0/hparams.json"))
+
+    def test_a_search_is_the_same_in_any_order_and_in_two_goes(self):
+        flags = ("--hparams_range=hill_range", "--seeds=0", "--autotune_objective=loss")
+        self.sweep_here(*flags, "--autotune_max_trials=12", output_dir="whole")
+        self.sweep_here(*flags, "--autotune_max_trials=9", order=-1)
+        self.sweep_here(*flags, "--autotune_max_trials=12", order=-1)
+        self.assertLen(self.pool.calls, 3)
+        results = self.read("sweep/results.json")
+        self.assertEqual(results, self.read("whole/results.json"))
+        lowest = min(row["hparams"]["place"] for row in results["trials"])
+        self.assertEqual(results["best"]["hill"]["hparams"]["place"], lowest)
+
+    def test_more_seeds_extend_a_sweep_and_other_settings_are_refused(self):
+        self.sweep_here("--seeds=0")
+        self.assertIn("height 0.7 [-0.3, 1.7]", self.sweep_here("--seeds=0-2"))
+        self.assertLen(self.pool.calls, 2)
+        with self.assert_exits("place: was 0.0, now 1.0"):
+            self.sweep_here("--hparams=place=1")
+
+    @parameterized.parameters(
+        ("--seeds=3-1", "--seeds must list"),
+        ("--seeds=0-99999", "--seeds must list"),
+        ("--random_seed=3", "from --seeds"),
+        ("--hparams_range=hil_range", "hill_range"),
+        ("--hparams_range=ppo_range", "varies .* does not read"),
+        ("--hparams_range=hill_range --hparams=place=0", "both given and in"),
+        ("--hparams=plaec=1", "Did you mean place"),
+        ("--device=gpu", "must be auto"),
+        ("--ray_address=local", "not HOST:PORT"),
+    )
+    def test_a_mistake_leaves_no_folder(self, flags, message):
+        with self.assert_exits(message):
+            self.sweep(*flags.split())
+        self.assertEqual(self.names("."), [])
+
+    @parameterized.parameters(
+        ("cart_pole", "ppo"), ("cart_pole", "dqn"), ("tabmwp_tq_a", "prompt_pg")
+    )
+    def test_each_shipped_range_gives_valid_settings(self, problem, agent):
+        specs = search.specs_of(f"{agent}_range")
+        for seed in range(10):
+            values = search.values_at(specs, search.suggest(specs, [], seed))
+            clauses = ",".join(f"{name}={value}" for name, value in values.items())
+            resolved = self.resolved(f"--problem={problem}", f"--hparams={agent},{clauses}")
+            self.assertDictContainsSubset(values, resolved["hparams"])
+
+
+class PartsTest(SweepTestCase):
+    def test_the_interquartile_mean_drops_a_quarter_at_each_end(self):
+        self.assertEqual(statistics.estimate([100, 1, 3, -50])["iqm"], 2)
+        self.assertEqual(statistics.estimate([4.0]), {"iqm": 4, "low": None, "high": None})
+        self.assertEqual(statistics.estimate([0, 1]), {"iqm": 0.5, "low": 0, "high": 1})
+        self.assertEqual(json.dumps(statistics.estimate([])["iqm"]), "null")
+
+    def test_seeds_are_read_as_people_type_them(self):
+        self.assertEqual(definition.parse_seeds(" [7, 0 - 2,1,]"), [7, 0, 1, 2])
+
+    def test_a_reverse_log_scale_crowds_the_top_and_keeps_its_digits(self):
+        def fill(ranges):
+            ranges.set_float("x", 1, 10_000, scale=ranges.REVERSE_LOG_SCALE)
+            ranges.set_float("y", 0.999, 0.9999)
+
+        with mock.patch.object(registry, "ranged_hparams", return_value=fill):
+            specs = search.specs_of("any")
+        self.assertEqual(
+            search.values_at(specs, {"x": 1000.0, "y": 0.99912345}), {"x": 9000, "y": 0.999123}
+        )
+
+    def test_code_travels_without_runs_and_nothing_lands_outside(self):
+        for name in ("own/__init__.py", "own/.env", "own/runs/a/run.json", "own/__pycache__/a"):
+            parcels.unpack({name: b"x"}, self.folder)
+        self.assertEqual(parcels.of_code(self.folder / "own"), {"own/__init__.py": b"x"})
+        with self.assertRaisesRegex(UsageError, "outside its folder"):
+            parcels.unpack({"../escaped": b""}, self.folder / "own")
+
+    def test_fcp_trains_the_same_partners_in_workers(self):
+        hparams = (
+            "num_partners=1,num_held_out_partners=1,num_validation_partners=0,partners_at_once=1"
+        )
+        hparams += ",partner_steps=800,num_envs=2,eval_episodes=1,local_eval_frequency=100000"
+        self.enter_context(mock.patch("matplotlib.figure.Figure.savefig"))
+        self.enter_context(mock.patch("t2rl.videos.preview", return_value=b""))
+        for folder, more in (("here", ""), ("spread", ",partner_workers=2")):
+            t2rl.train(
+                "overcooked_simple_fcp",
+                hparams + more,
+                train_steps=2000,
+                output_dir=folder,
+                device="cpu",
+            )
+        actors = [
+            {path.name: path.read_bytes() for path in (self.folder / folder).rglob("*actor.pt")}
+            for folder in ("here", "spread")
+        ]
+        self.assertGreaterEqual(len(actors[0]), 6)
+        self.assertTrue(actors[0] == actors[1])
