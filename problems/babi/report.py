@@ -54,7 +54,8 @@ def attention_map(
     panels = [
         (task, asked[index], readings[task][index])
         for task, asked in questions.items()
-        for index in sorted({(2 * i + 1) * len(asked) // (2 * each_task) for i in range(each_task)})
+        # One short of a round number, which is a story's last question and so its longest.
+        for index in sorted({max((i + 1) * len(asked) // each_task - 1, 0) for i in range(each_task)})
         if readings[task][index].attention is not None and asked[index].known
     ]
     if not panels:
