@@ -2,15 +2,21 @@ PYTHON ?= python3
 ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PIP_INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+# One thread each, since torch's threads crawl when they share cores.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: run test test-gpu lint install
+.PHONY: run test test-slow test-gpu bench lint install
 
 run: $(INSTALLED)
 	$(BIN)/t2rl-trainer --problem=tabmwp_tq_a --hparams=prompt_pg $(ARGS)
 
-# One thread each, since torch's threads crawl when they share cores.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-slow: $(INSTALLED)
+	$(PIP_INSTALL) '.[serve]'
+	T2RL_FUZZ_ROUNDS=5000 $(PYTEST) tests/slow tests/product/readers_test.py $(ARGS)
 
 # Installs and downloads nothing: PYTHON must already have the dependencies and pytest.
 test-gpu:
@@ -26,5 +32,5 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	$(PIP_INSTALL) '.[dev]'
 	touch $@

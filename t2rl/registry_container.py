@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
-from t2rl.errors import BadNameError, UsageError, suggest
+from t2rl.errors import BadNameError, UsageError, quoted, suggest
 from t2rl.naming import default_name
 
 Callback = Callable[[Any, Any], Any]
@@ -169,6 +169,6 @@ class Registry(Mapping[Any, Any]):
         if not hint and 0 < len(self) <= _MOST_NAMES_LISTED:
             hint = f" Known names: {', '.join(sorted(map(str, self)))}."
         return BadNameError(
-            f"{key!r} was never registered in registry {self.name}.{hint} "
+            f"{quoted(key)} was never registered in registry {self.name}.{hint} "
             "t2rl-trainer --registry_help lists the names; --t2rl_usr_dir adds your own."
         )

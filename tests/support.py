@@ -32,10 +32,10 @@ class TestCase(parameterized.TestCase):
         return folder.resolve().joinpath(*parts)
 
 
-def run(command, *arguments, **options):
+def run(command, *arguments, timeout=300, **options):
     """Runs TRAINER or EVAL to its end, and returns the finished process."""
     words = [*command, *map(str, arguments)]
-    return subprocess.run(words, capture_output=True, text=True, timeout=300, **options)
+    return subprocess.run(words, capture_output=True, text=True, timeout=timeout, **options)
 
 
 def forget_usr_dirs(folder):

@@ -79,9 +79,16 @@ class UnreadableError(UsageError):
     """A file that is cut off, or that holds more than tensors and plain data."""
 
 
-def read(path: pathlib.Path) -> dict[str, Any]:
-    """Loads a checkpoint or a saved state dict onto the CPU, wherever it was saved."""
+def read(path: pathlib.Path, *, verify: bool = False) -> dict[str, Any]:
+    """Loads a checkpoint or a saved state dict onto the CPU, wherever it was saved.
+
+    `verify` reads the whole file, to compare it with the checksums that torch writes.
+    """
     try:
+        if verify:
+            with zipfile.ZipFile(path) as archive:
+                if archive.testzip():
+                    raise zipfile.BadZipFile("A checksum is wrong.")
         # Mapped, so that reading the policy does not load a replay buffer too.
         state = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -119,12 +126,12 @@ class Checkpoints:
         for path in set(paths) - set(kept):
             path.unlink()
 
-    def latest(self) -> dict[str, Any] | None:
+    def latest(self, *, verify: bool = False) -> dict[str, Any] | None:
         """Returns the newest state that can be read, or None if none was ever saved."""
         paths = self.paths()
         for path in paths:
             try:
-                return read(path)
+                return read(path, verify=verify)
             except UnreadableError as error:
                 console.warn(f"{error} Falling back to the checkpoint before it.")
         if paths:

@@ -138,7 +138,7 @@ def _train_and_evaluate(
     stored: StoredRun | None,
     command: Sequence[str],
 ) -> dict[str, Any]:
-    checkpoint = directory.checkpoints.latest()
+    checkpoint = directory.checkpoints.latest(verify=True)
     step = checkpoint["step"] if checkpoint else 0
     state = loop.LoopState(**checkpoint["loop"]) if checkpoint else loop.LoopState()
     reason = loop.stop_reason(problem, step, state)

@@ -55,7 +55,9 @@ def attention_map(
         (task, asked[index], readings[task][index])
         for task, asked in questions.items()
         # One short of a round number, which is a story's last question and so its longest.
-        for index in sorted({max((i + 1) * len(asked) // each_task - 1, 0) for i in range(each_task)})
+        for index in sorted(
+            {max((i + 1) * len(asked) // each_task - 1, 0) for i in range(each_task)}
+        )
         if readings[task][index].attention is not None and asked[index].known
     ]
     if not panels:

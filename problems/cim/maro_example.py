@@ -114,6 +114,8 @@ class MaroDQN(DQN):
     """
 
     policy_class = _PortPolicy
+    # Its batch normalisation would drift apart between ranks.
+    is_data_parallel = False
 
     @classmethod
     def check_fit(cls, problem: Any, model: Any) -> None:

@@ -1,0 +1,52 @@
+"""A run of a second or two for each agent. Paths are relative to the working directory."""
+
+import pathlib
+import shutil
+
+from tests.problems.tabmwp import fixtures
+
+_EPISODES = "eval_episodes=2,validation_episodes=1"
+_CONTROL = f"{_EPISODES},eval_max_steps=30,hidden_sizes=[8],num_envs=4"
+_DCF = "eval_starts=1,eval_warmup_rounds=5,eval_dcf_rounds=200"
+_KITCHEN = f"{_EPISODES},hidden_sizes=[4],num_envs=4,rollout_steps=16,local_eval_frequency=1e6"
+_PARTNERS = "num_partners=1,num_held_out_partners=1,num_validation_partners=0,memory_size=2"
+_PARTNERS += ",partner_steps=800,partner_hparams=[num_envs=2]"
+_POOLS = ",".join(f"{name}={value}" for name, value in fixtures.SMALL_POOLS.items())
+
+# The problem, the hparams and the steps.
+RUNS = {
+    "ppo": ("cart_pole", f"{_CONTROL},rollout_steps=16", 6400),
+    "dqn": ("cart_pole", f"dqn,{_CONTROL},replay_size=200,learning_starts=100,batch_size=8", 4800),
+    "fcp": ("overcooked_simple_fcp", f"{_KITCHEN},{_PARTNERS}", 3200),
+    "federated_dqn": (
+        "wifi_rl_5",
+        f"{_DCF},eval_rounds=20,validation_rounds=20,replay_size=200,learning_starts=20,hidden_size=4",
+        2400,
+    ),
+    "dcf": ("wifi_dcf_5", _DCF, 200_000),
+    "maro_dqn": (
+        "cim_toy_4p_ssdd_l0_0",
+        f"maro_example,{_EPISODES},ticks=120,model=mlp,hidden_sizes=[4],replay_size=200,learning_starts=20,batch_size=8",
+        600,
+    ),
+    "supervised": (
+        "babi_qa_concat_task4_1k",
+        "hidden_size=8,filter_size=8,word_size=4,num_roles=2,num_heads=4,num_hops=2",
+        240,
+    ),
+    "prompt_pg": (
+        "tabmwp_tq_a",
+        f"{_POOLS},encoder_name=encoder,embedding_size=4,solver_model=solver,solver_dtype=float32,max_tokens=2",
+        240,
+    ),
+}
+
+
+def provide_models():
+    """Puts the two tiny pretrained models of the `prompt_pg` run in the working directory."""
+    for name, source in (
+        ("encoder", fixtures.tiny_encoder()),
+        ("solver", fixtures.tiny_solver("llama")),
+    ):
+        if not pathlib.Path(name).exists():
+            shutil.copytree(source, name)

@@ -1,0 +1,74 @@
+"""Every later release must open what the archives here hold."""
+
+import os
+import tarfile
+from unittest import mock
+
+from absl.testing import parameterized
+
+import t2rl
+from t2rl import registry, usr_dir
+from t2rl.problems.atari import T2TGymEnv
+from t2rl.problems.tabmwp.solvers import local
+from t2rl.trainer import sweep_command
+from tests import small_runs, support
+from tests.stored import make
+from tests.text.case import PROBLEMS
+from tests.trainer.toy_case import ToyTestCase
+
+ARCHIVES = [path.name for path in sorted(make.FOLDER.glob("stored-*.tar.xz"))]
+
+
+class StoredFormatsTest(ToyTestCase):
+    def unpack(self, name):
+        with tarfile.open(make.FOLDER / name) as archive:
+            archive.extractall(self.folder, filter="data")
+        self.enter_context(mock.patch.dict(os.environ, T2RL_CACHE_DIR="cache"))
+        self.enter_context(mock.patch("matplotlib.figure.Figure.savefig"))
+        self.enter_context(mock.patch("t2rl.videos.preview", return_value=b""))
+        usr_dir.import_usr_dir(PROBLEMS)
+        self.addCleanup(support.forget_usr_dirs, PROBLEMS)
+
+    def test_there_is_an_archive(self):
+        self.assertIn("stored-1.tar.xz", ARCHIVES)
+
+    @parameterized.product(archive=ARCHIVES, name=[*small_runs.RUNS, "text"])
+    def test_a_run_loads_with_its_weights_and_trains_on(self, archive, name):
+        self.unpack(archive)
+        run = f"runs/{name}"
+        if not (self.folder / run).exists():
+            self.skipTest("The agent is newer than the archive.")
+        if expected := self.read("weights.json").get(name):
+            self.assertAlmostEqual(make.sum_of_weights(run) / expected, 1, places=5)
+        before, lines = self.read(f"{run}/summary.json"), self.read(f"{run}/metrics.jsonl")
+        after = t2rl.train(output_dir=run, train_steps=before["step"] + 1, device="cpu")
+        self.assertIn(f"Resuming from step {before['step']:,}", self.stderr.getvalue())
+        self.assertGreater(after["step"], before["step"])
+        self.assertContainsSubset(before["eval"], after["eval"])
+        self.assertEqual(self.read(f"{run}/metrics.jsonl")[: len(lines)], lines)
+
+    @parameterized.parameters(ARCHIVES)
+    def test_the_reply_cache_still_answers(self, archive):
+        self.unpack(archive)
+        with mock.patch.object(local.LocalSolver, "answers", side_effect=AssertionError):
+            scores = t2rl.evaluate("runs/prompt_pg", device="cpu")["eval"]
+        self.assertEqual(scores, self.read("runs/prompt_pg/summary.json")["eval"])
+
+    @parameterized.parameters(ARCHIVES)
+    def test_a_population_serves_a_new_run(self, archive):
+        self.unpack(archive)
+        (population,) = self.folder.glob("runs/fcp/pool/**/train-*.yml")
+        problem = registry.problem("overcooked_simple_fcp").configure(population=population)
+        self.assertLen(problem.partners, 3)
+
+    @parameterized.parameters(ARCHIVES)
+    def test_shards_rollouts_and_a_sweep_are_read_and_not_made_again(self, archive):
+        self.unpack(archive)
+        self.assertLen(list(registry.problem("toy_shout").dataset("train", "cache/data")), 180)
+        env = T2TGymEnv("CartPole-v1", should_derive_observation_space=False)
+        env.start_new_epoch(0, "rollouts")
+        self.assertEqual(sum(map(len, env.current_epoch_rollouts())), 3)
+        results = self.read("sweep/results.json")["trials"]
+        self._printed(sweep_command, "t2rl-sweep", [*make.SWEEP, "--autotune_max_trials=1"])
+        self.assertEqual(self.read("sweep/results.json")["trials"], results)
+        self.assertEmpty(list(self.folder.rglob("seed0.log")))

@@ -1,0 +1,83 @@
+"""Packs what this version of t2rl stores, for later versions to be tested on.
+
+Run it when a format's version rises, with the next number. Never rewrite an earlier archive.
+
+    T2RL_OFFLINE=1 python -m tests.stored.make 2
+"""
+
+import contextlib
+import json
+import os
+import pathlib
+import shutil
+import sys
+import tarfile
+import tempfile
+
+import torch
+
+import t2rl
+from t2rl import registry, usr_dir
+from t2rl.problems.atari import T2TGymEnv
+from t2rl.trainer import sweep_command
+from tests import small_runs
+from tests.text.case import PROBLEMS
+
+FOLDER = pathlib.Path(__file__).resolve().parent
+SWEEP = ["--problem=cart_pole", "--hparams_range=ppo_range", "--seeds=0", "--output_dir=sweep"]
+SWEEP += ["--device=cpu", "--train_steps=64", f"--hparams={small_runs.RUNS['ppo'][1]}"]
+TEXT = "hidden_size=8,filter_size=8,num_hidden_layers=1,num_heads=1,extra_length=3"
+
+
+def sum_of_weights(run):
+    return torch.nn.utils.parameters_to_vector(t2rl.load(run).parameters()).abs().sum().item()
+
+
+def _store():
+    small_runs.provide_models()
+    for path in pathlib.Path("solver").iterdir():
+        # These times are in the reply cache's keys, and an archive keeps only whole seconds.
+        os.utime(path, (0, 0))
+    usr_dir.import_usr_dir(PROBLEMS)
+    runs = small_runs.RUNS | {"text": ("toy_shout", TEXT, 10)}
+    for name, (problem, hparams, steps) in runs.items():
+        flags = {"train_steps": steps, "output_dir": f"runs/{name}", "device": "cpu"}
+        t2rl.train(problem, f"{hparams},keep_checkpoint_max=1", **flags)
+    pathlib.Path("weights.json").write_text(
+        json.dumps({n: sum_of_weights(f"runs/{n}") for n in runs if n != "dcf"})
+    )
+    sweep_command.main(["t2rl-sweep", *SWEEP, "--autotune_max_trials=1"])
+    env = T2TGymEnv("CartPole-v1", should_derive_observation_space=False)
+    env.start_new_epoch(0)
+    env.reset(), env.step([0]), env.step([1]), env.reset()
+    env.generate_data("rollouts")
+    registry.problem("toy_shout").generate_data("cache/data")
+
+
+def _leave_out_this_machine():
+    for pattern in ("events.*", "report.html", "*.png", "*.log", "*.lock"):
+        for path in pathlib.Path().rglob(pattern):
+            path.unlink()
+    for path in pathlib.Path().rglob("run.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"usr_dir": None, "command": ""}))
+
+
+def _anonymous(member):
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return member
+
+
+def main(number):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ["T2RL_CACHE_DIR"] = "cache"
+        _store()
+        _leave_out_this_machine()
+        shutil.rmtree("cache/tmp")
+        with tarfile.open(FOLDER / f"stored-{number}.tar.xz", "x:xz") as archive:
+            for path in sorted(pathlib.Path().iterdir()):
+                archive.add(path, filter=_anonymous)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
