@@ -23,6 +23,10 @@ test-gpu:
 	T2RL_REQUIRE_GPU=1 $(PYTHON) -m pytest tests/cuda $(ARGS)
 	$(PYTHON) -m benchmarks.gpu_speed
 
+bench: $(INSTALLED)
+	$(PIP_INSTALL) '.[peers]'
+	$(BIN)/python -m benchmarks.speed_table $(ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

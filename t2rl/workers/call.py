@@ -1,5 +1,6 @@
 """One call in a new Python process. Pickles pass only between the two, through pipes."""
 
+import atexit
 import contextlib
 import os
 import pathlib
@@ -76,6 +77,10 @@ def _serve() -> None:
         sys.exit(str(interruption))
     with replies:
         pickle.dump(reply, replies)
+    # Taking torch apart object by object costs a second, which adds up over a sweep.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import copy
+import functools
 
 import numpy as np
 import torch
@@ -81,3 +82,20 @@ class OptimizationTest(parameterized.TestCase):
             torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
             adam.step()
         torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+class TanhLayersTest(parameterized.TestCase):
+    @parameterized.parameters(True, False)
+    def test_values_and_gradients_are_torchs_own(self, inputs_need_gradients):
+        torch.manual_seed(0)
+        space = spaces.Box(-1, 1, (3,))
+        model = MLP(space, None, MLPHParams(hidden_sizes=(5, 4, 2), activation="tanh"))
+        inputs, weights = torch.randn(6, 3, requires_grad=inputs_need_gradients), torch.randn(6, 2)
+        expected = functools.reduce(lambda x, layer: layer(x).tanh(), model.layers, inputs)
+        leaves = [*model.parameters(), *[inputs] * inputs_need_gradients]
+        outputs = model(inputs)
+        self.assertEqual(outputs.grad_fn.name(), "_TanhLayersBackward")
+        torch.testing.assert_close(outputs, expected)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(x, leaves, weights) for x in (outputs, expected))
+        )

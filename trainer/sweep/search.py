@@ -4,9 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import optuna
-from optuna import distributions
-
 from t2rl import registry
 from t2rl.errors import UsageError
 from t2rl.hparams import RangedHParams
@@ -31,6 +28,9 @@ def suggest(
     specs: Sequence[Mapping[str, Any]], history: Sequence[tuple[Point, float | None]], seed: int
 ) -> Point:
     """Returns the next point. In `history` higher is better, and None is a failure."""
+    # Imported late, since a sweep of seeds alone need not wait for it.
+    import optuna
+
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     space = {spec["parameterName"]: _distribution(spec) for spec in specs}
     sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
@@ -50,7 +50,9 @@ def _choices(spec: Mapping[str, Any]) -> list[Any]:
     return spec.get("categoricalValues") or sorted(spec["discreteValues"])
 
 
-def _distribution(spec: Mapping[str, Any]) -> distributions.BaseDistribution:
+def _distribution(spec: Mapping[str, Any]) -> Any:
+    from optuna import distributions
+
     if spec["type"] == "CATEGORICAL":
         return distributions.CategoricalDistribution(range(len(_choices(spec))))
     if spec["type"] == "DISCRETE":

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.stats
 
 _RESAMPLES = 2000
 
 
 def interquartile_mean(scores: Any) -> Any:
     """Returns the mean of the last axis without its lowest and highest quarter, rounded down."""
-    return scipy.stats.trim_mean(scores, 0.25, axis=-1)
+    ordered = np.sort(scores)
+    quarter = ordered.shape[-1] // 4
+    return ordered[..., quarter : ordered.shape[-1] - quarter].mean(-1)
 
 
 def estimate(scores: Sequence[float]) -> dict[str, float | None]:

@@ -1,0 +1,58 @@
+"""Runs every speed benchmark, and ends with each figure that has a target, beside it.
+
+A comparison whose peer is not installed is listed as not run. docs/benchmarks.md has the peers.
+"""
+
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+
+from absl import app, flags
+
+_NAMES = ["vector_env", "ppo_speed", "overcooked_speed", "wifi_speed", "cim_speed"]
+_NAMES += ["tabmwp_speed", "sweep_speed"]
+# Their peers use one core.
+_ON_ONE_THREAD = ("overcooked_speed", "wifi_speed", "cim_speed")
+
+_ONLY = flags.DEFINE_multi_enum("only", _NAMES, _NAMES, "The benchmarks to run.")
+_DATA_DIR = flags.DEFINE_string("data_dir", "", "As for t2rl-trainer.")
+_PEERS_PYTHON = flags.DEFINE_string("peers_python", "", "A Python with overcooked-ai and JaxMARL.")
+_MARO_PYTHON = flags.DEFINE_string("maro_python", "", "A Python with pymaro.")
+
+
+def _lack(name: str) -> str | None:
+    """Returns what a benchmark needs and does not have."""
+    if name == "ppo_speed" and not importlib.util.find_spec("stable_baselines3"):
+        return "the peers extra"
+    peer = {"overcooked_speed": _PEERS_PYTHON, "cim_speed": _MARO_PYTHON}.get(name)
+    return f"--{peer.name}" if peer and not peer.value else None
+
+
+def _verdicts(name: str) -> list[str]:
+    if lack := _lack(name):
+        return [f"NOT RUN: it needs {lack}"]
+    own = {"overcooked_speed": _PEERS_PYTHON, "cim_speed": _MARO_PYTHON, "tabmwp_speed": _DATA_DIR}
+    arguments = [f"--{flag.name}={flag.value}"] if (flag := own.get(name)) and flag.value else []
+    threads = {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"} if name in _ON_ONE_THREAD else {}
+    print(f"Running {name}.", flush=True)
+    finished = subprocess.run(
+        [sys.executable, "-m", f"benchmarks.{name}", *arguments],
+        env=os.environ | threads,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    print(finished.stdout, flush=True)
+    lines = re.findall(r".*: (?:met|MISSED)\)$", finished.stdout, re.MULTILINE)
+    return lines + [f"FAILED with status {finished.returncode}"] * bool(finished.returncode)
+
+
+def main(_: list[str]) -> int:
+    table = [f"{name:<18}{line}" for name in _ONLY.value for line in _verdicts(name)]
+    print("The speed table", *table, sep="\n")
+    return int(any("FAILED" in line for line in table))
+
+
+if __name__ == "__main__":
+    app.run(main)
