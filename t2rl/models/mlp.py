@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from typing import Any
 
 import gymnasium
 import torch
@@ -63,7 +64,7 @@ class MLP(torch.nn.Module):
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         features = observations.flatten(-self._rank)
         if self._activation is _tanh and tanh_layers.applies_to(features):
-            parameters = [each for layer in self.layers for each in layer._parameters.values()]
+            parameters: Any = [each for layer in self.layers for each in layer._parameters.values()]
             return tanh_layers.apply(features, parameters)
         for layer in self.layers:
             features = self._activation(layer(features))

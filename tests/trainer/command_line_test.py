@@ -70,7 +70,7 @@ class FlagsTest(ToyTestCase):
         ("--device=tpu", "must be auto, cpu, cuda or cuda:N"),
         ("--device=cuda:99", "is not available"),
         ("--train_step=5", "Unknown flag --train_step. Did you mean --train_steps"),
-        ("--worker_gpu=1", "--device chooses the GPU"),
+        ("--schedule=train", "always trains and then evaluates"),
         ("toy", "Unexpected argument 'toy'"),
         ("--config=missing.yaml", "Cannot read missing.yaml"),
         ("--t2rl_usr_dir=missing", "does not exist"),
