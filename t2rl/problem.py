@@ -1,11 +1,12 @@
 """What is to be solved."""
 
+import contextlib
 import dataclasses
 import os
 import pathlib
 from typing import Any, ClassVar, Self
 
-from t2rl import console, files
+from t2rl import console, downloads, files
 from t2rl.context import Context, DataSource, build_groups
 from t2rl.decoder import Decoder
 from t2rl.errors import UsageError, suggest
@@ -86,6 +87,21 @@ class Problem:
         self.context = dataclasses.replace(self.context, data_dir=files.user_path(data_dir))
         found = self.data_source()
         console.say(f"{self.name} {'has its' if found else 'needs no'} data.")
+
+    def generate_in(
+        self,
+        data_dir: str | os.PathLike[str] | None,
+        tmp_dir: str | os.PathLike[str] | None,
+        task_id: int = -1,
+    ) -> None:
+        """Calls `generate_data` as tensor2tensor does: with the names of folders that exist."""
+        given = (data_dir or downloads.default_data_dir(), tmp_dir or downloads.default_tmp_dir())
+        data, scratch = map(files.user_path, given)
+        for folder in (data, scratch):
+            # Data that is complete may lie where nothing can be written.
+            with contextlib.suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+        self.generate_data(str(data), str(scratch), *([task_id] if task_id >= 0 else []))
 
     def validate(self, policy: Any) -> Metrics:
         """Scores a policy during training, never on test data. Includes the headline metric."""

@@ -149,7 +149,9 @@ def _communicating() -> Iterator[None]:
         raise
     except RuntimeError as error:
         cause = str(error).splitlines()[0].rpartition("] ")[2].partition(". ")[0]
+        if RENDEZVOUS_VARIABLE in os.environ:
+            # Our own launcher names the rank that ended, if that did not say why itself.
+            raise SystemExit(1) from error
         raise LostRankError(
-            f"Rank {os.environ['RANK']} lost touch with another ({cause}). The same command "
-            "resumes from the latest checkpoint."
+            f"Rank {os.environ['RANK']} lost touch with another ({cause}), whose output says why."
         ) from error

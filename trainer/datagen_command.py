@@ -10,7 +10,7 @@ from typing import Any
 
 from absl import flags
 
-from t2rl import downloads, files, registry, usr_dir
+from t2rl import registry, usr_dir
 from t2rl.errors import UsageError
 from t2rl.trainer import command_line, interruption
 from t2rl.trainer.problem_lists import matching_problems
@@ -53,10 +53,8 @@ def define_tmp_dir(values: flags.FlagValues) -> None:
 def generate(
     problem: Any, data_dir: PathLike | None, tmp_dir: PathLike | None, task_id: int = -1
 ) -> None:
-    """Calls `generate_data` with text for both folders, as tensor2tensor does, and closes."""
-    folders = (data_dir or downloads.default_data_dir(), tmp_dir or downloads.default_tmp_dir())
     with interruption.immediate(), contextlib.closing(problem):
-        problem.generate_data(*(str(files.user_path(each)) for each in folders), task_id)
+        problem.generate_in(data_dir, tmp_dir, task_id)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ _FLAGS = {
     "decode_to_file": "Write the answers here, one a line, and not to standard output.",
     "decode_hparams": "name=value,... for beam_size, alpha, extra_length, batch_size, num_samples.",
 }
+_SEARCH_SETTINGS = ("beam_size", "alpha", "extra_length")
 _QUESTIONS_AT_ONCE = 256
 
 
@@ -43,6 +44,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, meaning in _FLAGS.items():
         flags.DEFINE_string(name, None, meaning, flag_values=values)
     flags.DEFINE_bool("decode_interactive", False, "Answer what is typed.", flag_values=values)
+    # Scripts give the decoder the trainer's flags.
+    flags.DEFINE_bool("generate_data", False, "Has no effect here.", flag_values=values)
+    for name in ("tmp_dir", "worker_gpu"):
+        flags.DEFINE_string(name, None, "Has no effect here.", flag_values=values)
 
     def decode(request: Request) -> None:
         # Imported late, so that help needs no torch.
@@ -54,17 +59,22 @@ def main(argv: Sequence[str] | None = None) -> None:
         settings = {name.lower(): value for each in asked.overrides for name, value in each.items()}
         own = declared_fields([_Amounts])
         amounts = _Amounts(**{name: settings.pop(name) for name in own if name in settings})
-        request = make_request(hparams=settings).over(api.naming_a_run(request, values.config))
+        request = api.naming_a_run(request, values.config)
+        fields = api.plan_of_stored_run(request)[0].fields
+        for name in _SEARCH_SETTINGS:
+            if name not in fields and settings.pop(name, None):
+                console.warn(f"{name} has no effect: this run's answers need no search.")
+        request = make_request(hparams=settings).over(request)
         with api.opened_run(request, values.checkpoint_path) as (problem, policy, stored):
             decoder = problem.make_decoder(policy)
             for note in stored.data.notes if stored.data else ():
                 console.say(f"Note: {note}")
-            if values.score_file:
-                scores = decoder.score_file(files.user_path(values.score_file))
-                print(json.dumps(metrics_log.plain_metrics(scores), indent=2))
-                return
-            with _line_writer(values.decode_to_file, values.decode_from_file) as write:
-                if values.decode_interactive:
+            source = values.score_file or values.decode_from_file
+            with _line_writer(values.decode_to_file, source) as write:
+                if values.score_file:
+                    scores = decoder.score_file(files.user_path(values.score_file))
+                    write(json.dumps(metrics_log.plain_metrics(scores)))
+                elif values.decode_interactive:
                     _converse(decoder, write)
                 else:
                     _answer_all(decoder, values.decode_from_file, amounts, write)

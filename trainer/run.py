@@ -2,6 +2,7 @@
 
 import contextlib
 import pathlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -91,7 +92,11 @@ def opened_problem(plan: Plan, stored_data: DataSource | None) -> Iterator[Probl
     try:
         with contextlib.closing(plan.make_problem(stored_data)) as problem:
             yield problem
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        # A GPU that is already full fails before torch's own allocator is asked.
+        is_full = re.search("CUDA error: out of memory|_STATUS_ALLOC_FAILED", str(error))
+        if not (is_full or isinstance(error, torch.OutOfMemoryError)):
+            raise
         values = plan.hparams()
         sizes = [f"{n}={values[n]}" for n, f in plan.fields.items() if f.declaration.takes_memory]
         raise UsageError(

@@ -5,6 +5,7 @@ t2rl-sweep --problem=cart_pole --hparams_range=ppo_range --ray_address=auto
 """
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 
 from absl import flags
@@ -55,8 +56,9 @@ def _sweep(request: Request, values: flags.FlagValues) -> None:
         usr_dir.import_usr_dir(request.t2rl_usr_dir)
     if not values.hparams_range and request.random_seed is not None:
         raise UsageError("A sweep's runs take their seeds from --seeds, not from random_seed.")
+    device = checked_device_name(request.device or "auto", is_here=not values.ray_address)
     wanted = definition.Definition(
-        request=request,
+        request=dataclasses.replace(request, device=device.partition(":")[0]),
         problems=matching_problems(request.problem or ""),
         seeds=definition.parse_seeds("0-2" if values.seeds is None else values.seeds),
         hparams_range=values.hparams_range,
@@ -66,7 +68,6 @@ def _sweep(request: Request, values: flags.FlagValues) -> None:
         parallel_trials=values.autotune_parallel_trials,
     )
     settings = {problem: wanted.settings(problem) for problem in wanted.problems}
-    device = checked_device_name(request.device or "auto", is_here=not values.ray_address)
     stored = sweep_file.SweepFile(wanted.folder)
     workers = open_workers(
         values.workers, values.ray_address, threads=wanted.threads, device=device

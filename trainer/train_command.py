@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from t2rl.errors import UsageError
+from t2rl import console
 from t2rl.hparams import declared_fields
 from t2rl.trainer import command_line, datagen_command
 from t2rl.trainer.request import Request
@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 problem = plan.make_problem()
                 datagen_command.generate(problem, plan.context.data_dir, values.tmp_dir)
             elif values.tmp_dir:
-                raise UsageError("--tmp_dir is for --generate_data. Give both, or neither.")
+                console.warn("--tmp_dir has no effect without --generate_data.")
             words = command_line.command_words(argv)
             if values.worker_gpu > ranks.launched_count() == 1:
                 plan.require_data_parallel()

@@ -119,7 +119,13 @@ def _published(
     place, contents = sources.find(data_dir, subset, names)
     parsed = [_parsed(contents[name], place / name) for name in names]
     by_task = dict(zip(numbers, zip(parsed[::2], parsed[1::2], strict=True), strict=True))
-    is_official = all(digest(by_task[task]) == published.DIGESTS[subset][task] for task in numbers)
+    digests = {task: digest(parts) for task, parts in by_task.items()}
+    for other, known in published.DIGESTS.items():
+        if other != subset and digests.items() & known.items():
+            raise UsageError(
+                f"{place} holds the files of {other}, and this problem needs {subset}."
+            )
+    is_official = digests.items() <= published.DIGESTS[subset].items()
     if not is_official and place.is_file() and place.stat().st_size < 32 * files.MEGABYTE:
         is_official = sources.is_the_pinned_archive(place.read_bytes())
     return by_task, "official" if is_official else str(place)

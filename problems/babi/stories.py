@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -51,7 +52,12 @@ def checked_sentence(sentence: str) -> str:
         raise UsageError(f"A sentence is above the limit of {MAX_WORDS} words.")
     if not re.search(r"\w", sentence):
         raise UsageError(f"{quoted(sentence)} has no word in it.")
-    return " ".join(sentence.split())
+    return _tidied(sentence)
+
+
+def _tidied(text: str) -> str:
+    # macOS saves an accent as a character of its own.
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 class StoryReader:
@@ -87,7 +93,7 @@ class StoryReader:
             raise UsageError(f"The line is numbered {line_id}. It must be 1 {after}.")
         question = None
         if answer or text.endswith("?"):
-            answer = ",".join(part.strip() for part in answer.split(","))
+            answer = ",".join(_tidied(part) for part in answer.split(","))
             question = self.ask(text, answer, self._indices(support))
         elif "?" in text:
             raise UsageError("Put a tab between the question and its answer.")

@@ -7,8 +7,6 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from t2rl import console, registry
 from t2rl.agent import Agent, Policy
 from t2rl.agents.ppo import PPO
@@ -192,14 +190,15 @@ class FCP(Agent):
         """Sends out all the cohorts that are left, and waits for the next in order."""
         hparams = self._hparams
         if not self._workers:
-            # A worker sees only its own GPU.
-            device = self._problem.context.device.partition(":")[0]
-            self._workers = open_workers(
-                hparams.partner_workers,
-                hparams.ray_address,
-                threads=torch.get_num_threads(),
-                device=device,
+            device, threads = (
+                self._problem.context.device,
+                hparams.partner_values().get("num_threads"),
             )
+            self._workers = open_workers(
+                hparams.partner_workers, hparams.ray_address, threads=threads or 1, device=device
+            )
+            # A worker sees only its own GPU.
+            device = device.partition(":")[0]
             for first in range(self._recruited, len(self._recruits), hparams.partners_at_once):
                 self._sent.append(self._workers.submit(train, self._cohort_from(first, device)))
         outcome = self._sent.pop(0).result()

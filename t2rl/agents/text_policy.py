@@ -30,7 +30,7 @@ def id_space(vocab_size: int) -> gymnasium.spaces.Sequence:
 
 
 def _vocabularies(problem: Text2TextProblem) -> dict[str, Any]:
-    encoders = problem.get_hparams().vocabulary
+    encoders = problem.encoders_of_features(problem.get_hparams().vocabulary)
     return {name: text_encoder.to_plain_data(each) for name, each in encoders.items()}
 
 
@@ -72,7 +72,7 @@ class TextPolicy(SupervisedPolicy):
         example = {
             name: self.encode(name, text) for name, text in (texts | {"targets": ""}).items()
         }
-        return self._problem.preprocess_example(example, "infer", self._problem.model_hparams)
+        return self._problem.preprocessed(example, "infer")
 
     def encode(self, feature: str, text: str) -> np.ndarray:
         ids = self.encoders[feature].encode(self._prefixes[feature] + text)
@@ -92,7 +92,7 @@ class TextPolicy(SupervisedPolicy):
         return max(inputs, len(example.get("targets", ())), len(example.get("prompt", ())))
 
     def tensors(self, examples: Sequence[Example]) -> tuple[tuple[Any, ...], torch.Tensor]:
-        targets = self._padded([example["targets"] for example in examples])
+        targets = self._padded([example["targets"] for example in examples], "targets")
         previous = torch.nn.functional.pad(targets[:, :-1], (1, 0))
         is_padding = targets == text_encoder.PAD_ID
         return (self._inputs(examples), previous), targets.masked_fill(is_padding, NO_TARGET)
@@ -118,7 +118,7 @@ class TextPolicy(SupervisedPolicy):
             outputs = beam_search(
                 self.model,
                 self._inputs(batch),
-                self._padded([each.get("prompt", ()) for each in batch]),
+                self._padded([each.get("prompt", ()) for each in batch], "targets"),
                 torch.tensor(
                     [len(ids) + hparams.extra_length for ids in given], device=self.device
                 ),
@@ -129,10 +129,18 @@ class TextPolicy(SupervisedPolicy):
         return [found[index] for index in range(len(examples))]
 
     def _inputs(self, examples: Sequence[Example]) -> torch.Tensor | None:
-        return self._padded(list(map(_source, examples))) if "inputs" in self.encoders else None
+        if "inputs" not in self.encoders:
+            return None
+        return self._padded(list(map(_source, examples)), "inputs")
 
-    def _padded(self, rows: Sequence[Any]) -> torch.Tensor:
+    def _padded(self, rows: Sequence[Any], feature: str) -> torch.Tensor:
         padded = np.zeros((len(rows), max(map(len, rows))), np.int64)
         for target, row in zip(padded, rows, strict=True):
             target[: len(row)] = row
+        size = self.encoders[feature].vocab_size
+        if padded.size and not 0 <= padded.min() <= padded.max() < size:
+            raise UsageError(
+                f"The {feature} of {self._problem.name} hold ids up to {padded.max()}, and their "
+                f"encoder has {size}. Make feature_encoders agree with the generated examples."
+            )
         return on(self.device, padded)

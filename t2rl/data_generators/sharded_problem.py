@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import inspect
 import pathlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -39,6 +40,15 @@ class ShardedProblem(SupervisedProblem):
     _encoders: dict[str, TextEncoder] | None = None
     _problem_hparams: HParams | None = None
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, value in vars(cls).items():
+            # A method would count as true, whatever it returns.
+            if inspect.isfunction(value) and isinstance(
+                getattr(super(cls, cls), name, None), property
+            ):
+                raise UsageError(f"{cls.__name__}.{name} must be a property. Put @property on it.")
+
     @property
     def is_generate_per_split(self) -> bool:
         """True runs the generator for each split. False deals one run's samples over all shards."""
@@ -72,6 +82,12 @@ class ShardedProblem(SupervisedProblem):
     def preprocess_example(self, example: Example, mode: str, hparams: HParams) -> Example:
         """Override to change an example as it is read."""
         return example
+
+    def preprocessed(self, example: Example, mode: str) -> Example:
+        result = self.preprocess_example(example, mode, self.model_hparams)
+        if not isinstance(result, Mapping):
+            raise UsageError(f"{self.name}.preprocess_example must return the example.")
+        return result
 
     def example_reading_spec(self) -> tuple[dict[str, Any], None]:
         """Returns the features that are read, if the files have them, with their array types."""
@@ -223,4 +239,4 @@ class StoredExamples:
         problem, types = self._problem, self._types
         example = {name: ids.astype(types[name]) for name, ids in stored.items() if name in types}
         example = problem.after_suffixes(example)
-        return problem.preprocess_example(example, self._mode, problem.model_hparams)
+        return problem.preprocessed(example, self._mode)

@@ -58,7 +58,7 @@ class TextDecoder(Decoder):
                 except T2RLError as error:
                     raise UsageError(f"{path}, line {number}: {error}") from error
                 example = dict(zip(names, ids, strict=True))
-                yield problem.preprocess_example(example, "eval", problem.model_hparams)
+                yield problem.preprocessed(example, "eval")
 
 
 def _fields(line: str, names: Sequence[str]) -> list[str]:

@@ -25,6 +25,9 @@ PathLike = str | os.PathLike[str]
 class TextEncoder(abc.ABC):
     """The base of every vocabulary. `encode` adds no end mark."""
 
+    def __init__(self, num_reserved_ids: int = NUM_RESERVED_TOKENS) -> None:
+        self._num_reserved_ids = num_reserved_ids
+
     @property
     @abc.abstractmethod
     def vocab_size(self) -> int:
@@ -109,7 +112,7 @@ class TokenTextEncoder(TextEncoder):
         return " ".join(words[::-1] if self.reverse else words)
 
     def store_to_file(self, filename: PathLike) -> None:
-        files.write_text(pathlib.Path(filename), "".join(f"{token}\n" for token in self.tokens))
+        _store(filename, "".join(f"{token}\n" for token in self.tokens))
 
     def _id(self, word: str) -> int:
         if word in self._ids:
@@ -175,7 +178,13 @@ class SubwordTextEncoder(TextEncoder):
         return self._tokenizer.decode(_listed(ids, strip_extraneous), skip_special_tokens=False)
 
     def store_to_file(self, filename: PathLike) -> None:
-        files.write_text(pathlib.Path(filename), self.definition)
+        _store(filename, self.definition)
+
+
+def _store(filename: PathLike, text: str) -> None:
+    path = pathlib.Path(filename)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    files.write_text(path, text)
 
 
 def to_plain_data(encoder: TextEncoder) -> dict[str, Any]:

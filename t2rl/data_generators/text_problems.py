@@ -9,8 +9,10 @@ class Shout(text_problems.Text2TextProblem):
             yield {"inputs": line, "targets": line.upper()}
 """
 
+import contextlib
 import dataclasses
 import itertools
+import json
 import pathlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -114,7 +116,13 @@ class Text2TextProblem(ShardedProblem):
         return ""
 
     @property
+    def use_vocab_from_other_problem(self) -> "Text2TextProblem | None":
+        return None
+
+    @property
     def vocab_filename(self) -> str:
+        if other := self.use_vocab_from_other_problem:
+            return other.vocab_filename
         size = f".{self.approx_vocab_size}" if self.vocab_type == VocabType.SUBWORD else ""
         return f"vocab.{self.dataset_filename()}{size}.{self.vocab_type}"
 
@@ -140,6 +148,8 @@ class Text2TextProblem(ShardedProblem):
         self, data_dir: PathLike, tmp_dir: PathLike | None, force_get: bool = False
     ) -> TextEncoder:
         """Returns the vocabulary. Missing subwords are learnt, unless `force_get`."""
+        if other := self.use_vocab_from_other_problem:
+            return other.get_or_create_vocab(data_dir, tmp_dir, force_get)
         if self.vocab_type == VocabType.CHARACTER:
             return text_encoder.ByteTextEncoder()
         path = files.user_path(data_dir) / self.vocab_filename
@@ -158,7 +168,6 @@ class Text2TextProblem(ShardedProblem):
             with generation.seeded(self.generation_seed, DatasetSplit.TRAIN):
                 texts = generation.thinned(self.generate_text_for_vocab(data_dir, tmp_dir))
             reserved = [*text_encoder.RESERVED_TOKENS, *self.additional_reserved_tokens]
-            path.parent.mkdir(parents=True, exist_ok=True)
             text_encoder.SubwordTextEncoder.build_from_generator(
                 texts, self.approx_vocab_size, reserved
             ).store_to_file(path)
@@ -175,25 +184,39 @@ class Text2TextProblem(ShardedProblem):
     def generate_encoded_samples(
         self, data_dir: str, tmp_dir: str, dataset_split: str
     ) -> Iterator[dict[str, list[int]]]:
-        # In this order, since a generator may write its token vocabulary as it is called.
-        samples = self.generate_samples(data_dir, tmp_dir, dataset_split)
-        encoder = self.get_or_create_vocab(data_dir, tmp_dir)
+        samples = self._texts(self.generate_samples(data_dir, tmp_dir, dataset_split))
+        # Taken first, since a generator may write its token vocabulary as it starts.
+        first = list(itertools.islice(samples, 1))
+        # Encoders of the user's own may need no vocabulary file; `feature_encoders` will say.
+        with contextlib.suppress(DataUnavailableError):
+            self.get_or_create_vocab(data_dir, tmp_dir)
+        encoders = self.encoders_of_features(self.feature_encoders(data_dir))
         return (
-            {name: [*encoder.encode(text), text_encoder.EOS_ID] for name, text in sample.items()}
-            for sample in self._texts(samples)
+            {
+                name: [*encoders[name].encode(text), text_encoder.EOS_ID]
+                for name, text in sample.items()
+            }
+            for sample in itertools.chain(first, samples)
         )
+
+    def encoders_of_features(self, given: Mapping[str, TextEncoder]) -> dict[str, TextEncoder]:
+        """Returns one for each feature and no other. A context may share the inputs'."""
+        known = {"context": given.get("inputs"), **given}
+        if missing := [name for name in self.text_features if known.get(name) is None]:
+            raise UsageError(f"{self.name}.feature_encoders has none for {missing[0]!r}.")
+        return {name: known[name] for name in self.text_features}  # type: ignore[misc]
 
     def feature_encoders(self, data_dir: PathLike) -> dict[str, TextEncoder]:
         encoder = self.get_or_create_vocab(data_dir, None, force_get=True)
         return dict.fromkeys(self.text_features, encoder)
 
     def generation_settings(self, data_dir: pathlib.Path) -> dict[str, Any]:
-        path, digest = data_dir / self.vocab_filename, None
-        if path.is_file():
-            limit = text_encoder.MAX_VOCABULARY_MEGABYTES
-            digest = downloads.blob_id(files.read_bytes(path, max_megabytes=limit))
-        vocabulary = {"file": path.name, "digest": digest, "oov_token": self.oov_token}
-        settings = {"vocabulary": vocabulary, "prefixes": self.prefixes}
+        digest = None
+        with contextlib.suppress(DataUnavailableError, FileNotFoundError):
+            encoders = self.encoders_of_features(self.feature_encoders(str(data_dir)))
+            stored = list(map(text_encoder.to_plain_data, encoders.values()))
+            digest = downloads.blob_id(json.dumps(stored).encode())
+        settings = {"vocabularies": digest, "prefixes": self.prefixes}
         return super().generation_settings(data_dir) | settings
 
     def data_source(self) -> DataSource:
@@ -201,7 +224,7 @@ class Text2TextProblem(ShardedProblem):
         if self.manifest(folder):
             console.say(f"Using {self.manifest_path(folder)}. Delete it to generate afresh.")
         else:
-            self.generate_data(str(folder), str(downloads.default_tmp_dir()))
+            self.generate_in(folder, None)
         # Read now, so that a missing split costs no training.
         for split in (DatasetSplit.TRAIN, DatasetSplit.EVAL, self.evaluation_split):
             self.examples(split)

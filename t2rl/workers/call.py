@@ -30,8 +30,14 @@ class Call:
         self, call: bytes, usr_dirs: Sequence[pathlib.Path], variables: Mapping[str, str]
     ) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        # In a session of its own, Ctrl-C reaches only the parent, which decides what stops.
         self._process = child_processes.start(
-            __name__, [], variables, stdout=subprocess.PIPE, stderr=self._log
+            __name__,
+            [],
+            variables,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            start_new_session=True,
         )
         assert self._process.stdin is not None
         with contextlib.suppress(BrokenPipeError):
@@ -45,7 +51,7 @@ class Call:
             reply, status = self._process.stdout.read(), self._process.wait()
             self._log.seek(max(self._log.seek(0, os.SEEK_END) - _MOST_LOG_BYTES, 0))
             log = self._log.read().decode(errors="replace")
-        if status:
+        if status or not reply:
             return Outcome(None, f"Its process {child_processes.ending(status)}.", log, True)
         value, error = pickle.loads(reply)
         return Outcome(value, error, log)
@@ -70,7 +76,7 @@ def _serve() -> None:
         reply = function(*arguments), ""
     except T2RLError as error:
         reply = None, str(error)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         traceback.print_exc()
         reply = None, f"{type(error).__name__}: {error}"
     except KeyboardInterrupt as interruption:

@@ -12,12 +12,17 @@ from t2rl.workers.base import Outcome, Workers
 
 
 class LocalWorkers(Workers):
-    """By default there is one for each GPU or, without any, as many as the cores allow."""
+    """By default there is one for each GPU or, without any, as many as the cores allow.
+
+    A call sees only its own GPU, so it must ask for `cuda` without an index.
+    """
 
     shares_disk = True
 
     def __init__(self, count: int | None, *, threads: int, device: str) -> None:
-        gpus = _gpus() if device in ("auto", "cuda") else []
+        gpus = [] if device == "cpu" else _gpus()
+        if index_text := device.partition(":")[2]:
+            gpus = [gpus[int(index_text)]]
         super().__init__(count or len(gpus) or max(_cores() // threads, 1))
         self._free: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
         for index in range(self.count):

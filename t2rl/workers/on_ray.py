@@ -11,7 +11,7 @@ import urllib.parse
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from t2rl import usr_dir
+from t2rl import console, usr_dir
 from t2rl.errors import UsageError
 from t2rl.workers import call, parcels
 from t2rl.workers.base import Outcome, Workers
@@ -37,6 +37,8 @@ class RayWorkers(Workers):
         if device.startswith("cuda") and not has_gpus:
             self._disconnect()
             raise UsageError(f"The Ray cluster has no GPU for --device={device}. Use auto or cpu.")
+        if all(node["Resources"].get("CPU", 0) < threads for node in _ray().nodes()):
+            console.warn(f"No node of the Ray cluster has {threads} CPUs, so runs wait for one.")
         self._task = _ray().remote(
             num_cpus=threads, num_gpus=int(has_gpus and device != "cpu"), max_retries=0
         )(_on_node)

@@ -72,6 +72,13 @@ class BabiTest(support.TestCase):
         ):
             sources.find(archive, "en-10k", [tasks.file_name(3, "train")])
 
+    def test_bare_files_of_the_small_subset_do_not_pass_for_the_large(self):
+        folder, names = self.scratch(), [tasks.file_name(1, part) for part in ("train", "test")]
+        for name, content in sources.find(self.reference(), "en", names).contents.items():
+            (folder / name).write_bytes(content)
+        with self.assertRaisesRegex(UsageError, "files of en, and this problem needs en-10k"):
+            registry.problem("babi_qa_concat_task1_10k").configure(data_dir=folder).data_source()
+
     def test_the_names_are_tensor2tensors(self):
         listed = self.reference("t2t_problem_names.txt").read_text().split()
         ours = [name for name in registry.list_problems() if name.startswith("babi")]

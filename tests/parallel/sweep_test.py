@@ -1,7 +1,9 @@
 import concurrent.futures
+import contextlib
 import json
 import shlex
 import subprocess
+import sys
 from unittest import mock
 
 import psutil
@@ -117,6 +119,8 @@ class SweepTest(SweepTestCase):
         self.sweep_here("--seeds=0")
         self.assertIn("height 0.7 [-0.3, 1.7]", self.sweep_here("--seeds=0-2"))
         self.assertLen(self.pool.calls, 2)
+        self.sweep_here("--seeds=0-2", "--hparams=keep_checkpoint_max=1")
+        self.assertLen(self.pool.calls, 3)
         with self.assert_exits("place: was 0.0, now 1.0"):
             self.sweep_here("--hparams=place=1")
 
@@ -175,6 +179,11 @@ class PartsTest(SweepTestCase):
         self.assertEqual(parcels.of_code(self.folder / "own"), {"own/__init__.py": b"x"})
         with self.assertRaisesRegex(UsageError, "outside its folder"):
             parcels.unpack({"../escaped": b""}, self.folder / "own")
+
+    def test_a_call_that_exits_is_a_failure_and_no_more(self):
+        with contextlib.closing(workers.LocalWorkers(1, threads=1, device="cpu")) as pool:
+            outcome = pool.submit(sys.exit).result()
+        self.assertEqual((outcome.error, outcome.was_lost), ("SystemExit: ", False))
 
     def test_fcp_trains_the_same_partners_in_workers(self):
         hparams = (

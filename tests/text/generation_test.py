@@ -5,7 +5,7 @@ from unittest import mock
 from absl.testing import parameterized
 
 from t2rl import registry
-from t2rl.data_generators import example_files
+from t2rl.data_generators import example_files, text_encoder
 from t2rl.errors import DataUnavailableError, UsageError
 from tests.text.case import TextTestCase
 
@@ -130,6 +130,43 @@ class GenerationTest(TextTestCase):
     def test_a_mistake_in_a_problem_is_named(self, members, message):
         with self.changed(**members), self.assert_exits(message):
             self.generate()
+
+    def test_a_method_in_place_of_a_property_is_refused(self):
+        with self.assertRaisesRegex(UsageError, "Put @property on it"):
+            type(
+                "Slip", (registry.base_problem("toy_numbers"),), {"has_inputs": lambda self: False}
+            )
+
+    def test_a_users_own_encoders_encode_and_a_change_of_them_is_noticed(self):
+        for words, expected in (("ab", [2, 1]), ("ba", [3, 1])):
+            tokens = text_encoder.TokenTextEncoder(vocab_list=words)
+            with self.changed(
+                feature_encoders=lambda *_, x=tokens: {
+                    "inputs": text_encoder.ByteTextEncoder(),
+                    "targets": x,
+                },
+                generate_samples=lambda *_: [{"inputs": "a", "targets": "a"}] * 10,
+            ):
+                self.generate()
+                (example,) = registry.problem("toy_numbers").dataset("eval", "data")
+            self.assertEqual([each.tolist() for each in example.values()], [[99, 1], expected])
+
+    def test_a_generator_may_write_its_tokens_and_a_problem_may_borrow_them(self):
+        def samples(self, data_dir, *_):
+            text_encoder.TokenTextEncoder(vocab_list="a").store_to_file(
+                f"{data_dir}/{self.vocab_filename}"
+            )
+            yield from [{"inputs": "a", "targets": "a a"}] * 10
+
+        with self.changed(vocab_type="tokens", generate_samples=samples):
+            self.generate()
+            lender = registry.problem("toy_numbers")
+            kind = type(
+                "Borrower",
+                (registry.base_problem("toy_shout"),),
+                {"use_vocab_from_other_problem": lender},
+            )
+            self.assertEqual(kind().feature_encoders("data")["inputs"].encode("a"), [2])
 
     def test_names_lists_prefixes_and_exclusions(self):
         flags = ("--only_list", "--exclude_problems=10k,line,pick")

@@ -99,6 +99,19 @@ class TrainingTest(TextTestCase):
         with self.assertRaisesRegex(UsageError, "Raise max_length"):
             self.learn("toy_numbers", "max_length=2", output_dir="other")
 
+    def test_examples_that_do_not_fit_the_model_are_named(self):
+        for preprocess, message in (
+            (lambda *_: None, "must return the example"),
+            (lambda *_: {"inputs": [300], "targets": [1]}, "inputs .* ids up to 300"),
+        ):
+            with (
+                mock.patch.object(
+                    registry.base_problem("toy_numbers"), "preprocess_example", preprocess
+                ),
+                self.assertRaisesRegex(UsageError, message),
+            ):
+                self.learn("toy_numbers")
+
     def test_a_missing_test_split_is_found_before_training(self):
         with self.assertRaisesRegex(UsageError, "no test split"):
             self.learn("toy_numbers", "eval_use_test_set=true")

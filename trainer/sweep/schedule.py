@@ -64,14 +64,16 @@ class Schedule:
             trial.values = search.values_at(definition.specs, trial.point)
         self._trials[problem].append(trial)
         for seed in definition.seeds:
-            if not trial.read(seed):
-                self._submit(trial, seed)
+            self._submit(trial, seed)
 
     def _submit(self, trial: Trial, seed: int) -> None:
+        """Sends a run out, unless it is complete."""
         folder = trial.run_folder(seed)
         request = self._definition.request_for(trial.problem, trial.values, seed)
         request = dataclasses.replace(request, output_dir=folder)
         try:
+            if trials.is_as_planned(self._definition.plan_of(request)) and trial.read(seed):
+                return
             request = self._definition.with_absolute_paths(request)
             command = [
                 *self._definition.command(trial.problem, trial.values),

@@ -73,6 +73,14 @@ class Trial:
         return {seed: value for seed, value in found.items() if value is not None}
 
 
+def is_as_planned(plan: Plan) -> bool:
+    """Says whether a run was made with these values and data. If not, the trainer must judge it."""
+    stored = RunDirectory(plan.output_dir).stored()
+    if stored is None or stored.record["data_dir"] != plan.settings()["data_dir"]:
+        return False
+    return all(stored.hparams.get(name, value) == value for name, value in plan.hparams().items())
+
+
 def train_here(request: Request, command: list[str]) -> None:
     run.execute(api.plan_training(request, None), command)
 

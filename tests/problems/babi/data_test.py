@@ -47,6 +47,12 @@ class FormatTest(support.TestCase):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return data.read_file(path)
 
+    def test_an_accent_is_one_letter_however_it_is_stored(self):
+        ((question,),) = self.read("1 Zoe\u0308 left.\n2 Who?\tZoe\u0308")
+        self.assertEqual(
+            (stories.words(question.story[0]), question.answer), (["zoë", "left"], "Zoë")
+        )
+
     def test_questions_know_their_statements_and_support(self):
         (first, second), (third,) = self.read(CLEAN)
         self.assertEqual(first[1:], (1, "Where is Mary?", "garden", (0,)))
