@@ -1,6 +1,7 @@
 """report.html: one self-contained page of scores, curves and the family's pictures."""
 
 import base64
+import collections
 import importlib.resources
 import json
 import math
@@ -14,6 +15,7 @@ from t2rl.evaluation import Evaluation, Picture, Table, plot
 from t2rl.trainer.plan import Plan
 
 _PANELS_A_ROW = 3
+_EARNINGS = ("return", "reward")
 _MOST_POINTS_MARKED = 30
 
 
@@ -26,14 +28,34 @@ def score_table(summary: dict[str, Any]) -> Table:
     return Table(f"Scores{on_sample}", ["metric", *columns], rows)
 
 
-def _curves(history: list[dict[str, Any]], unit: str, on_sample: bool) -> Picture:
-    names = dict.fromkeys(name.removeprefix("validation/") for line in history for name in line)
-    del names["step"]
-    row_count = math.ceil(len(names) / _PANELS_A_ROW)
+def _curve_names(history: list[dict[str, Any]], headline: str) -> tuple[list[str], list[str]]:
+    """Returns the scores, the headline first, and then the other metrics that ever change."""
+    values = collections.defaultdict(set)
+    for line in history:
+        for key, value in line.items():
+            if key != "step" and value is not None:
+                values[key].add(value)
+    validated = [key.removeprefix("validation/") for key in values if key.startswith("validation/")]
+    scores = [name for name in (headline, *validated, *_EARNINGS) if name in (*validated, *values)]
+    others = [
+        key
+        for key, seen in values.items()
+        if len(seen) > 1 and key.removeprefix("validation/") not in scores
+    ]
+    return list(dict.fromkeys(scores)), others
+
+
+def _curves(
+    title: str, names: list[str], history: list[dict[str, Any]], unit: str
+) -> list[Picture]:
+    if not names:
+        return []
+    columns = min(max(len(names), 2), _PANELS_A_ROW)
+    row_count = math.ceil(len(names) / columns)
 
     def draw(figure: Any) -> None:
         for index, name in enumerate(names):
-            axes = figure.add_subplot(row_count, _PANELS_A_ROW, index + 1, title=name, xlabel=unit)
+            axes = figure.add_subplot(row_count, columns, index + 1, title=name, xlabel=unit)
             series = (("training", name, "C0"), ("validation", f"validation/{name}", "C1"))
             for label, key, colour in series:
                 lines = [line for line in history if line.get(key) is not None]
@@ -44,10 +66,10 @@ def _curves(history: list[dict[str, Any]], unit: str, on_sample: bool) -> Pictur
                     if label == "validation":
                         axes.legend()
             axes.locator_params(axis="x", nbins=4)
+            axes.ticklabel_format(useOffset=False)
             axes.grid(alpha=0.25)
 
-    title = "Learning curves" + " on generated sample data" * on_sample
-    return plot(title, draw, inches=(10, 2.5 * row_count))
+    return [plot(title, draw, inches=(10, 2.5 * row_count))]
 
 
 def render(
@@ -55,7 +77,10 @@ def render(
 ) -> str:
     """Returns a run's page."""
     unit = plan.agent_class.step_unit
-    curves = [_curves(history, unit, summary["data"] == "sample")] if history else []
+    scores, others = _curve_names(history, plan.problem_class.headline_metric)
+    on_sample = " on generated sample data" * (summary["data"] == "sample")
+    curves = _curves(f"Learning curves{on_sample}", scores, history, unit)
+    diagnostics = _curves(f"Training diagnostics{on_sample}", others, history, unit)
     fields = plan.fields
     settings = Table(
         "Hyperparameters",
@@ -77,7 +102,7 @@ def render(
         title=summary["problem"],
         subtitle=" ".join(facts),
         notes=summary["notes"],
-        sections=[score_table(summary), *curves, *evaluation.sections],
+        sections=[score_table(summary), *curves, *evaluation.sections, *diagnostics],
         folded=[settings],
     )
 

@@ -18,13 +18,19 @@ class BrowserTest(ToyTestCase):
         if not browser:
             self.skipTest("There is no Chromium or Chrome on the PATH.")
         self.train({"label": MARKUP})
-        options = [browser, "--headless", "--no-sandbox", "--disable-gpu", "--window-size=1100,900"]
+        options = [
+            browser,
+            "--headless",
+            "--no-sandbox",
+            "--disable-gpu",
+            "--window-size=1100,1400",
+        ]
         options += ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking"]
         options += [f"--user-data-dir={self.folder}/profile", "--dump-dom", "--screenshot=page.png"]
         page = support.run(options, (self.folder / "run/report.html").as_uri()).stdout
         self.assertIn("<title>toy_line · t2rl</title>", page)
         self.assertIn("&lt;script&gt;", page)
-        self.assertEqual(page.count("<img"), 1)
+        self.assertEqual(page.count("<img"), 2)
         pixels = np.asarray(PIL.Image.open("page.png").convert("RGB"), int)
         training_curve = abs(pixels - (31, 119, 180)).sum(-1) < 40
         self.assertGreater(training_curve.sum(), 100)

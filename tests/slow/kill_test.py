@@ -59,7 +59,7 @@ class KillTest(ToyTestCase):
                 process = multiprocessing.get_context("fork").Process(target=train, args=(folder,))
                 process.start()
                 # Mostly early, but sometimes late enough to get through the longest turn.
-                process.join(seconds * generator.random() * generator.choice((0.3, 0.3, 1.5)))
+                process.join(1.5 * seconds * generator.random() ** 3)
                 process.kill(), process.join()
                 if process.exitcode == 0:
                     break
