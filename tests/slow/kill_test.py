@@ -35,23 +35,20 @@ class KillTest(ToyTestCase):
         torch.set_num_threads(1)
         small_runs.provide_models()
 
-    def lives(self, run, hparams, stage_of=lambda state: "any", stages=("any",)):
+    def lives(self, run, hparams, stage_of=lambda state: "any", stages=("any",), steps=None):
         """Yields, for each run that was killed again and again until it ended, how often."""
-        problem, usual, steps = small_runs.RUNS[run]
+        problem, usual, usual_steps = small_runs.RUNS[run]
 
         def train(folder):
             os.environ["T2RL_CACHE_DIR"] = f"cache-{folder}"
-            flags = {"train_steps": steps, "output_dir": folder, "device": "cpu"}
+            flags = {"train_steps": steps or usual_steps, "output_dir": folder, "device": "cpu"}
             t2rl.train(problem, hparams or usual, **flags)
 
         train("warm")
         started = time.monotonic()
         train("whole")
-        seconds, generator, kills = (
-            time.monotonic() - started,
-            random.Random(0),
-            collections.Counter(),
-        )
+        seconds = time.monotonic() - started
+        generator, kills = random.Random(0), collections.Counter()
         yield 0
         for folder in (f"killed{number}" for number in itertools.count()):
             before = kills.total()
@@ -83,9 +80,14 @@ class KillTest(ToyTestCase):
 
     def test_so_does_fcp_in_either_stage(self):
         def stage_of(state):
-            return 2 if state and state["agent"]["recruited"] else 1
+            if not state or state["step"] >= 30_000:
+                return None
+            return 2 if state["agent"]["recruited"] else 1
 
-        self.assertGreaterEqual(sum(self.lives("fcp", "", stage_of, (1, 2))), 2 * KILLS)
+        hparams = small_runs.RUNS["fcp"][1].replace("partner_steps=800", "partner_steps=12000")
+        self.assertGreaterEqual(
+            sum(self.lives("fcp", hparams, stage_of, (1, 2), 30_000)), 2 * KILLS
+        )
 
     def test_no_reply_is_paid_for_twice_but_those_in_flight(self):
         def respond(body):
