@@ -22,19 +22,14 @@ _PEERS_PYTHON = flags.DEFINE_string("peers_python", "", "A Python with overcooke
 _MARO_PYTHON = flags.DEFINE_string("maro_python", "", "A Python with pymaro.")
 
 
-def _lack(name: str) -> str | None:
-    """Returns what a benchmark needs and does not have."""
-    if name == "ppo_speed" and not importlib.util.find_spec("stable_baselines3"):
-        return "the peers extra"
-    peer = {"overcooked_speed": _PEERS_PYTHON, "cim_speed": _MARO_PYTHON}.get(name)
-    return f"--{peer.name}" if peer and not peer.value else None
-
-
 def _verdicts(name: str) -> list[str]:
-    if lack := _lack(name):
-        return [f"NOT RUN: it needs {lack}"]
-    own = {"overcooked_speed": _PEERS_PYTHON, "cim_speed": _MARO_PYTHON, "tabmwp_speed": _DATA_DIR}
-    arguments = [f"--{flag.name}={flag.value}"] if (flag := own.get(name)) and flag.value else []
+    if name == "ppo_speed" and not importlib.util.find_spec("stable_baselines3"):
+        return ["NOT RUN: it needs the peers extra"]
+    peers = {"overcooked_speed": _PEERS_PYTHON, "cim_speed": _MARO_PYTHON}
+    if name in peers and not peers[name].value:
+        return [f"NOT RUN: it needs --{peers[name].name}"]
+    own = peers | {"tabmwp_speed": _DATA_DIR}
+    arguments = [f"--{own[name].name}={own[name].value}"] if name in own else []
     threads = {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"} if name in _ON_ONE_THREAD else {}
     print(f"Running {name}.", flush=True)
     finished = subprocess.run(
