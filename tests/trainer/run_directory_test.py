@@ -71,9 +71,10 @@ class ContentTest(ToyTestCase):
         self.assertNotIn("<script", page)
         # A baseline, a note, the table's title, caption, column and cell, and the hparam.
         self.assertEqual(page.count("&#34;&gt;&lt;script&gt;alert(1)&lt;/script&gt;{{ 7 * 7 }}"), 7)
-        (address,) = re.findall(r'(?:src|href)="([^"]*)"', page)
-        picture = base64.b64decode(address.removeprefix("data:image/png;base64,"))
-        self.assertStartsWith(picture, b"\x89PNG")
+        curves, diagnostics = re.findall(r'(?:src|href)="([^"]*)"', page)
+        for address in (curves, diagnostics):
+            picture = base64.b64decode(address.removeprefix("data:image/png;base64,"))
+            self.assertStartsWith(picture, b"\x89PNG")
 
 
 class SecretsTest(ToyTestCase):
