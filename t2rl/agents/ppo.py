@@ -140,7 +140,7 @@ class PPO(EnvAgent):
             overshoot_weight=self.hparams.overshoot_weight,
         )
         self._critic = update.critic
-        self.collector.unroll = lambda inputs, memory, *_: (update.actor(inputs), memory)
+        self.collector.unroll = fused.without_memory(update.actor)
 
     def advance(self, review: Callable[[Rollout], Rollout] | None = None) -> Metrics:
         """Collects a rollout and learns from it.

@@ -228,24 +228,20 @@ class Optimization:
             options["lr"] = self._rate_on_device
         functional_adam(parameters, gradients, means, squares, [], steps, **options)
 
-    def adam_tensors(self) -> list[tuple[torch.Tensor, ...]]:
-        """For a kernel that does Adam's step: each weight, its gradient, moments and count."""
-        found: list[tuple[Any, ...]] = []
-        for each in self._parameters:
-            if not (state := self._optimizer.state[each]):
-                state["step"] = torch.zeros(())
-                state |= {name: torch.zeros_like(each) for name in ("exp_avg", "exp_avg_sq")}
-            own = state["exp_avg"], state["exp_avg_sq"], state["step"]
-            found.append((each.detach(), each.grad, *own))
-        return found
-
     def adam_arrays(self, copies: int) -> list[tuple[np.ndarray, ...]]:
-        """Returns those as arrays, with a row for each of some stacked `copies`."""
+        """For a kernel that does Adam's step: each weight, its gradient, moments and count.
+
+        Args:
+            copies: The number of stacked networks, each of which gets a row.
+        """
         if not self._adam_arrays:
-            self._adam_arrays = [
-                (*(each.view(copies, -1).numpy() for each in own), step.view(1).numpy())
-                for *own, step in self.adam_tensors()
-            ]
+            for each in self._parameters:
+                if not (state := self._optimizer.state[each]):
+                    state["step"] = torch.zeros(())
+                    state |= {name: torch.zeros_like(each) for name in ("exp_avg", "exp_avg_sq")}
+                own: Any = each.detach(), each.grad, state["exp_avg"], state["exp_avg_sq"]
+                rows = (tensor.view(copies, -1).numpy() for tensor in own)
+                self._adam_arrays.append((*rows, state["step"].view(1).numpy()))
         return self._adam_arrays
 
     def adam_settings(self) -> tuple[float, ...]:

@@ -122,10 +122,22 @@ class FusedLayers:
                 kernels.activate(after.values, layer.biases, kind)
         return work.outputs
 
-    def backward(self, of_outputs: np.ndarray, *, is_frozen: bool = False) -> np.ndarray:
-        """Takes the latest outputs' gradients to the weights or, if frozen, returns the inputs'."""
+    def last_layer(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the latest outputs and the place for their gradients, as kernels take them."""
+        return self._latest.between[-1][:2]
+
+    def backward(
+        self, of_outputs: np.ndarray | None = None, *, is_frozen: bool = False
+    ) -> np.ndarray:
+        """Takes the latest outputs' gradients to the weights or, if frozen, returns the inputs'.
+
+        Args:
+            of_outputs: None if they have been written to `last_layer`.
+            is_frozen: Whether the weights' gradients are not wanted.
+        """
         work = self._latest
-        work.of_outputs[:] = of_outputs
+        if of_outputs is not None:
+            work.of_outputs[:] = of_outputs
         for depth, layer in reversed(list(enumerate(self._layers, start=1))):
             before, after = work.between[depth - 1 : depth + 1]
             is_hidden = depth < len(self._layers)

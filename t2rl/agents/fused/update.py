@@ -8,8 +8,7 @@ import numpy as np
 import torch
 
 from t2rl.agents.fused import kernels
-from t2rl.agents.fused.layers import Memories
-from t2rl.agents.fused.network import FusedNetwork
+from t2rl.agents.fused.layers import FusedLayers, Memories, descend
 from t2rl.agents.parts.samples import Losses, Samples
 from t2rl.models.mlp import MLPHParams
 from t2rl.optimizers import Optimization
@@ -39,38 +38,31 @@ class FusedUpdate:
         self._value_settings = float(value_clip_range or math.inf), float(value_weight)
         self._overshoot_weight = float(overshoot_weight)
         activation = context.read(MLPHParams).activation
-        for each in policy.parameters():
+        for each in policy.distribution.parameters():
             each.grad = torch.zeros_like(each)
-        self.actor = self.critic = FusedNetwork(policy.network, activation, policy.copies)
+        self.actor = self.critic = FusedLayers.of_network(policy.network, policy.copies, activation)
         if policy.critic is not None:
-            self.critic = FusedNetwork(policy.critic, activation, policy.copies)
-        self._memories = Memories(policy.parameters())
-        self._adam_states: list[tuple[np.ndarray, ...]] = []
+            self.critic = FusedLayers.of_network(policy.critic, policy.copies, activation)
+        self._memories = Memories(policy.distribution.parameters())
 
     def __call__(self, batch: Samples, clip_range: float, entropy_weight: float) -> Losses:
         self._memories.keep()
         inputs: Any = batch.inputs
-        rows, count = self.actor.rows_of(inputs), batch.values.numel()
+        inputs, count = inputs.numpy(), batch.values.numel()
         weights = _ones((count,), np.float32) if batch.weights is None else _flat(batch.weights)
         log_ratios = np.empty(count, np.float32)
-        outputs, gradients = (each.array for each in self.actor.forward(rows))
+        self.actor.forward(inputs)
         common = _flat(batch.log_probs), _flat(batch.advantages), weights, log_ratios
         policy_loss = self._policy_loss(
-            outputs, gradients, batch, (*common, float(clip_range), float(entropy_weight))
+            *self.actor.last_layer(), batch, (*common, float(clip_range), float(entropy_weight))
         )
         if self.critic is not self.actor:
-            self.actor.backward(rows)
-            outputs, gradients = (each.array for each in self.critic.forward(rows))
-        value_loss = kernels.value_loss(
-            outputs,
-            gradients,
-            _flat(batch.values),
-            _flat(batch.returns),
-            weights,
-            *self._value_settings,
-        )
-        self.critic.backward(rows)
-        self._step()
+            self.actor.backward()
+            self.critic.forward(inputs)
+        old = _flat(batch.values), _flat(batch.returns), weights
+        value_loss = kernels.value_loss(*self.critic.last_layer(), *old, *self._value_settings)
+        self.critic.backward()
+        descend(self._optimization, self._policy.copies)
         return Losses(
             policy_loss, value_loss, torch.from_numpy(log_ratios.reshape(batch.values.shape))
         )
@@ -88,24 +80,6 @@ class FusedUpdate:
         given = batch.action_masks
         masks = _ones(shape, bool) if given is None else _flat(given).reshape(shape)
         return kernels.categorical_loss(outputs, gradients, masks, actions, *common)
-
-    def _step(self) -> None:
-        optimization, copies = self._optimization, self._policy.copies
-        if not self._adam_states:
-            # Taken late, since a resumed run replaces the optimiser's tensors.
-            self._adam_states = [
-                (*(each.view(copies, -1).numpy() for each in own), step.view(1).numpy())
-                for *own, step in optimization.adam_tensors()
-            ]
-        scales, hparams = np.ones(copies), optimization.hparams
-        if hparams.max_grad_norm:
-            sums = np.zeros(copies)
-            for state in self._adam_states:
-                kernels.add_squares(state[1], sums)
-            scales /= np.maximum(np.sqrt(sums) / hparams.max_grad_norm, 1)
-        settings = optimization.adam_settings()
-        for state in self._adam_states:
-            kernels.adam_step(*state, scales, *settings)
 
 
 _ones = functools.lru_cache(8)(np.ones)
