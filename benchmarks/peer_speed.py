@@ -97,7 +97,8 @@ class _Comparison(NamedTuple):
 
 _AS_THE_PEER = (
     "sac,model=mlp,hidden_sizes=[256,256],critic_hidden_sizes=[256,256],critic_layer_norm=false,"
-    "batch_size=256,num_envs=1,train_frequency=1,actor_delay=1,n_step=1,learning_starts=100"
+    "batch_size=256,num_envs=1,train_frequency=1,actor_delay=1,n_step=1,learning_starts=100,"
+    "normalize_observations=false,normalize_rewards=false"
 )
 _PONG = "gym_pong_no_frameskip-v4_random"
 _COMPARISONS = {

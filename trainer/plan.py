@@ -169,10 +169,11 @@ def _resolve(
     problem_name, problem_class = find_problem(request)
     # Asked of an instance, since an environment's defaults can depend on its spaces.
     unconfigured = _probe(problem_class, *request.overrides)
-    kept = _kept_model(unconfigured, resumed) if resumed and not base_values else {}
-    # The default set may have changed since an older run began.
+    kept: dict[str, object] = {}
     is_older = _earlier_values(declared_fields(groups_of(problem_class)), resumed)
     if resumed and is_older and not base_values:
+        # The default model and set may have changed since an older run began.
+        kept = _kept_model(unconfigured, resumed)
         request = request.over(Request(hparams_set=str(resumed["hparams_set"])))
     if not hasattr(unconfigured, "headline_metric"):
         raise UsageError(f"{problem_name} has no headline_metric. Set it in its class.")
@@ -331,9 +332,8 @@ def _earlier_values(
 
 def _kept_model(problem: Problem, resumed: Mapping[str, object]) -> dict[str, object]:
     """Returns an older run's model, if its problem now picks another from its observations."""
-    is_older = _earlier_values(declared_fields(groups_of(type(problem))), resumed)
     is_picked = isinstance(getattr(type(problem), "default_model", None), property)
-    has_changed = is_older and is_picked and resumed.get("model") != problem.default_model
+    has_changed = is_picked and resumed.get("model") != problem.default_model
     return {"model": resumed.get("model")} if has_changed else {}
 
 

@@ -10,7 +10,7 @@ import torch
 from t2rl import registry
 from t2rl.agents import fused
 from t2rl.agents.parts import TargetNetwork, Transition, Transitions, rl_math
-from t2rl.agents.parts.acceleration import FusedHParams, accelerated
+from t2rl.agents.parts.acceleration import FusedHParams, in_run_precision
 from t2rl.agents.replay_agent import ReplayAgent, ReplayHParams
 from t2rl.env_problem import EnvProblem
 from t2rl.errors import UsageError
@@ -78,7 +78,8 @@ class DQN(ReplayAgent):
         self.hparams = read(DQNHParams)
         self.optimization = Optimization(policy.parameters(), read(OptimizerHParams), train_steps)
         self.target = TargetNetwork(policy.network)
-        self._action_values = accelerated(policy.action_values, self.context)
+        self._action_values = in_run_precision(policy.action_values, self.context)
+        self._loss = self.compiled(self._batch_loss)
         self._update = self.graphed(self._descend)
         # A subclass may change the update in ways that the kernels would not see.
         if type(self) is DQN and fused.cover(policy, self.context):
@@ -130,6 +131,11 @@ class DQN(ReplayAgent):
 
     def _descend(self, batch: Transitions) -> torch.Tensor:
         """Takes one gradient step. Returns the loss and the mean value of the actions taken."""
+        loss, figures = self._loss(batch)
+        self.optimization.descend(loss, copies=self.policy.copies)
+        return figures
+
+    def _batch_loss(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
         hparams, policy = self.hparams, self.policy
         with policy.inference:
             after = policy.inputs(batch.next_observations)
@@ -143,5 +149,4 @@ class DQN(ReplayAgent):
             )
         values = self._action_values(policy.inputs(batch.observations), policy.network)
         loss, taken = q_loss(values, targets, batch, hparams.q_loss)
-        self.optimization.descend(loss, copies=policy.copies)
-        return torch.stack([loss.detach(), taken.detach().mean()])
+        return loss, torch.stack([loss.detach(), taken.detach().mean()])

@@ -11,6 +11,7 @@ import torch
 from t2rl.agent import Agent, Model, State
 from t2rl.agents.parts.acceleration import AccelerationHParams, graphed
 from t2rl.agents.parts.collector import Collector, CollectorHParams
+from t2rl.agents.parts.compiler import Compiler
 from t2rl.env_problem import EnvProblem
 from t2rl.errors import IncompatibleError
 from t2rl.hparams.groups import Group, is_built_in
@@ -84,6 +85,7 @@ class EnvAgent(Agent, metaclass=_Constructing):
     def __init__(self, problem: EnvProblem, policy: Any, train_steps: int) -> None:
         self.context, self.policy, self.train_steps = problem.context, policy, train_steps
         self.collector = Collector(problem, policy, train_steps)
+        self._compiler = Compiler(self.context, self.collector)
 
     @property
     def step(self) -> int:
@@ -92,6 +94,15 @@ class EnvAgent(Agent, metaclass=_Constructing):
     @step.setter
     def step(self, steps: int) -> None:
         self.collector.steps = steps
+
+    def compiled(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns `loss`, which may go through torch.compile with its gradient; see `compile`.
+
+        Args:
+            loss: Takes tensors, within dicts and tuples too, and floats, which may arrive as
+                tensors. It returns tensors, and takes no optimiser's step itself.
+        """
+        return self._compiler(loss)
 
     def graphed(self, update: Callable[..., Any]) -> Callable[..., Any]:
         """Returns `update`, which on a GPU may be replayed as a CUDA graph; see `cuda_graph`.

@@ -11,7 +11,7 @@ from t2rl import registry
 from t2rl.agents import fused
 from t2rl.agents.env_agent import EnvAgent
 from t2rl.agents.parts import ReturnScaler, RewardHParams, Rollout, minibatches, rl_math
-from t2rl.agents.parts.acceleration import FusedHParams, accelerated
+from t2rl.agents.parts.acceleration import FusedHParams, in_run_precision
 from t2rl.agents.parts.samples import Losses, Samples
 from t2rl.env_problem import EnvProblem
 from t2rl.evaluation import Metrics
@@ -120,7 +120,8 @@ class PPO(EnvAgent):
         super().__init__(problem, policy, train_steps)
         self.optimization = Optimization(policy.parameters(), read(OptimizerHParams), train_steps)
         self.scaler = ReturnScaler(self.reward_hparams.discount)
-        self._outputs_and_values = accelerated(policy.outputs_and_values, self.context)
+        self._outputs_and_values = in_run_precision(policy.outputs_and_values, self.context)
+        self._loss = self.compiled(self._minibatch_loss)
         self._update = self.graphed(self._descend)
         self._critic: Callable[..., torch.Tensor] | None = policy.critic
         # A subclass may change the update in ways that the kernels would not see.
@@ -260,10 +261,17 @@ class PPO(EnvAgent):
         return batch._replace(advantages=advantages if weights is None else advantages * weights)
 
     def _descend(self, batch: Samples, clip_range: float, entropy_weight: float) -> Losses:
+        total, losses = self._loss(batch, clip_range, entropy_weight)
+        self.optimization.descend(total, copies=self.policy.copies)
+        return losses
+
+    def _minibatch_loss(
+        self, batch: Samples, clip_range: float, entropy_weight: float
+    ) -> tuple[torch.Tensor, Losses]:
         outputs, values = self._outputs_and_values(
             batch.inputs, batch.memory, batch.starts, batch.states, batch.waiting
         )
-        total, losses = ppo_losses(
+        return ppo_losses(
             outputs,
             values,
             batch,
@@ -272,8 +280,6 @@ class PPO(EnvAgent):
             clip_range=clip_range,
             entropy_weight=entropy_weight,
         )
-        self.optimization.descend(total, copies=self.policy.copies)
-        return losses
 
 
 @torch.no_grad()

@@ -13,7 +13,7 @@ from t2rl import registry
 from t2rl.agents import fused
 from t2rl.agents.env_agent import EnvAgent
 from t2rl.agents.parts import ReturnScaler, RewardHParams, Rollout, minibatches, rl_math
-from t2rl.agents.parts.acceleration import FusedHParams, accelerated
+from t2rl.agents.parts.acceleration import FusedHParams, in_run_precision
 from t2rl.env_problem import EnvProblem
 from t2rl.evaluation import Metrics
 from t2rl.hparams import HParamGroup, hparam
@@ -69,7 +69,8 @@ class PQN(EnvAgent):
         self.hparams, self.reward_hparams = read(PQNHParams), read(RewardHParams)
         self.optimization = Optimization(policy.parameters(), read(OptimizerHParams), train_steps)
         self.scaler = ReturnScaler(self.reward_hparams.discount)
-        self._action_values = accelerated(policy.__call__, self.context)
+        self._action_values = in_run_precision(policy.__call__, self.context)
+        self._loss = self.compiled(self._minibatch_loss)
         self._update = self.graphed(self._descend)
         # A subclass may change the update in ways that the kernels would not see.
         if type(self) is PQN and fused.cover(policy, self.context):
@@ -125,7 +126,11 @@ class PQN(EnvAgent):
 
     def _descend(self, batch: Samples) -> torch.Tensor:
         """Takes one gradient step. Returns the loss and the mean value of the actions taken."""
+        loss, figures = self._loss(batch)
+        self.optimization.descend(loss, copies=self.policy.copies)
+        return figures
+
+    def _minibatch_loss(self, batch: Samples) -> tuple[torch.Tensor, torch.Tensor]:
         taken = self._action_values(batch.inputs).gather(-1, batch.actions[..., None]).squeeze(-1)
         loss = rl_math.mean((taken - batch.targets).square(), batch.weights) / 2
-        self.optimization.descend(loss, copies=self.policy.copies)
-        return torch.stack([loss.detach(), taken.detach().mean()])
+        return loss, torch.stack([loss.detach(), taken.detach().mean()])

@@ -18,7 +18,7 @@ from t2rl.agents.parts import (
     Transition,
     Transitions,
 )
-from t2rl.agents.parts.acceleration import accelerated
+from t2rl.agents.parts.acceleration import in_run_precision
 from t2rl.agents.parts.collector import Explore
 from t2rl.agents.parts.hindsight import HindsightReplay, require_goals
 from t2rl.env_problem import EnvProblem
@@ -200,9 +200,9 @@ class TwinCriticAgent(ReplayAgent):
     actor_figures: ClassVar[tuple[str, ...]] = ("actor_loss",)
     is_actor_random: ClassVar[bool] = False
 
-    # Each takes a batch and any noise, makes one gradient step, and returns its figures.
-    _descend_critics: Callable[..., torch.Tensor]
-    _descend_actor: Callable[..., torch.Tensor]
+    # Each takes a batch and any noise, and returns a loss and its figures.
+    _critic_loss: Callable[..., tuple[torch.Tensor, torch.Tensor]]
+    _actor_loss: Callable[..., tuple[torch.Tensor, torch.Tensor]]
     _explore: Callable[..., torch.Tensor]
 
     def __init__(
@@ -217,8 +217,10 @@ class TwinCriticAgent(ReplayAgent):
         )
         self.noise = PinkNoise(self.collector, self.actor_hparams.noise_persistence)
         self.updates = 0
-        self._actor = accelerated(policy.network.__call__, self.context)
-        self._critics = accelerated(policy.critics.__call__, self.context)
+        self._actor = in_run_precision(policy.network.__call__, self.context)
+        self._critics = in_run_precision(policy.critics.__call__, self.context)
+        self._loss_of_critics = self.compiled(self._critic_loss)
+        self._loss_of_actor = self.compiled(self._actor_loss)
         self._update_critics = self.graphed(self._descend_critics)
         self._update_actor = self.graphed(self._descend_actor)
 
@@ -238,6 +240,16 @@ class TwinCriticAgent(ReplayAgent):
             **averaged(of_actor, *self.actor_figures),
             "learning_rate": learning_rate,
         }
+
+    def _descend_critics(self, batch: Transitions, noise: torch.Tensor) -> torch.Tensor:
+        loss, figures = self._loss_of_critics(batch, noise)
+        self.critic_optimization.descend(loss, copies=self.policy.copies)
+        return figures
+
+    def _descend_actor(self, batch: Transitions, *noise: torch.Tensor) -> torch.Tensor:
+        loss, figures = self._loss_of_actor(batch, *noise)
+        self.actor_optimization.descend(loss, copies=self.policy.copies)
+        return figures
 
     def _can_fuse(self) -> bool:
         return fused.cover(self.policy, self.context) and self.policy.critics.encoder is None

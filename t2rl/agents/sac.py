@@ -11,7 +11,7 @@ import torch
 
 from t2rl import registry
 from t2rl.agents.parts import TargetNetwork, Transitions, rl_math
-from t2rl.agents.parts.acceleration import FusedHParams, accelerated
+from t2rl.agents.parts.acceleration import FusedHParams, in_run_precision
 from t2rl.agents.replay_agent import TwinCriticAgent
 from t2rl.env_problem import EnvProblem
 from t2rl.hparams import Group
@@ -56,8 +56,10 @@ class SoftActorCritic(TwinCriticAgent):
         bonus = -self.policy.log_temperature.detach().exp() * choices.log_probs
         return choices.expected(rl_math.twin_value(values, self.critic_hparams.pessimism) + bonus)
 
-    def _descend_critics(self, batch: Transitions, noise: torch.Tensor) -> torch.Tensor:
-        """Takes one gradient step. Returns the loss and the mean value of the actions taken."""
+    def _critic_loss(
+        self, batch: Transitions, noise: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The figures are the loss and the mean value of the actions taken."""
         policy = self.policy
         with policy.inference:
             inputs, after = map(policy.inputs, (batch.observations, batch.next_observations))
@@ -68,11 +70,12 @@ class SoftActorCritic(TwinCriticAgent):
             values = values.gather(-1, batch.actions.expand(2, -1, -1)[..., None])
         targets = batch.returns.addcmul(batch.discounts, self._soft_value(next_values, choices))
         loss = rl_math.mean((values.squeeze(-1) - targets).square(), batch.weights)
-        self.critic_optimization.descend(loss, copies=policy.copies)
-        return torch.stack([loss.detach(), values.detach().mean()])
+        return loss, torch.stack([loss.detach(), values.detach().mean()])
 
-    def _descend_actor(self, batch: Transitions, noise: torch.Tensor) -> torch.Tensor:
-        """Moves the actor and the temperature. Returns the loss, entropy and temperature."""
+    def _actor_loss(
+        self, batch: Transitions, noise: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Includes the temperature's loss. The figures are the `actor_figures`."""
         policy, weights = self.policy, batch.weights
         inputs = policy.inputs(batch.observations)
         choices = policy.choices(self._actor(inputs), batch.masks, noise)
@@ -82,9 +85,9 @@ class SoftActorCritic(TwinCriticAgent):
         excess = entropy - policy.target_entropy(batch.masks)
         # The two losses share no parameter, so one optimiser serves both.
         temperature_loss = rl_math.mean(policy.log_temperature.T * excess, weights)
-        self.actor_optimization.descend(loss + temperature_loss, copies=policy.copies)
         entropy = (entropy * weights).sum() / weights.sum().clamp(min=1)
-        return torch.stack([loss.detach(), entropy, policy.log_temperature.detach().exp().mean()])
+        temperature = policy.log_temperature.detach().exp().mean()
+        return loss + temperature_loss, torch.stack([loss.detach(), entropy, temperature])
 
 
 @registry.register_agent("sac")
@@ -96,7 +99,7 @@ class SAC(SoftActorCritic):
     def __init__(self, problem: EnvProblem, policy: SoftPolicy, train_steps: int) -> None:
         super().__init__(problem, policy, train_steps)
         self.target = TargetNetwork(policy.critics)
-        self._target = accelerated(self.target.__call__, self.context)
+        self._target = in_run_precision(self.target.__call__, self.context)
         # A subclass may change the updates in ways that the kernels would not see.
         if type(self) is SAC and isinstance(policy.distribution, Squashed) and self._can_fuse():
             # Imported late, since it loads numba.
@@ -107,5 +110,8 @@ class SAC(SoftActorCritic):
     def _values(
         self, inputs: Tensors, actions: Actions, next_inputs: Tensors, next_actions: Actions
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        self.target.follow(self.critic_hparams.target_update_rate)
         return self._critics(inputs, actions), self._target(next_inputs, next_actions)
+
+    def _descend_critics(self, batch: Transitions, noise: torch.Tensor) -> torch.Tensor:
+        self.target.follow(self.critic_hparams.target_update_rate)
+        return super()._descend_critics(batch, noise)

@@ -10,7 +10,7 @@ import torch
 
 from t2rl import registry
 from t2rl.agent import Agent, State
-from t2rl.agents.parts.acceleration import AccelerationHParams, accelerated
+from t2rl.agents.parts.acceleration import AccelerationHParams, compiled_or_plain, in_run_precision
 from t2rl.data_generators.batches import TrainingBatches
 from t2rl.data_generators.supervised_problem import SupervisedProblem
 from t2rl.errors import IncompatibleError, UsageError
@@ -75,7 +75,9 @@ class Supervised(Agent):
         context = problem.context
         self._policy, self._train_steps = policy, train_steps
         self._hparams = hparams = context.read(SupervisedHParams)
-        self._logits = accelerated(policy, context)
+        self._logits = in_run_precision(policy, context)
+        if context.read(AccelerationHParams).compile:
+            self._logits = compiled_or_plain(self._logits)
         optimizer = context.read(OptimizerHParams)
         if (warmup := hparams.learning_rate_warmup_steps) is not None:
             # A run that is shorter than its warm-up follows the start of a longer schedule.

@@ -8,7 +8,7 @@ import torch
 
 from t2rl import registry
 from t2rl.agents.parts import TargetNetwork, Transitions, rl_math
-from t2rl.agents.parts.acceleration import FusedHParams, accelerated
+from t2rl.agents.parts.acceleration import FusedHParams, in_run_precision
 from t2rl.agents.replay_agent import TwinCriticAgent
 from t2rl.env_problem import EnvProblem
 from t2rl.hparams import HParamGroup, hparam
@@ -42,8 +42,8 @@ class TD3(TwinCriticAgent):
         self.target_actor, self.target_critics = map(
             TargetNetwork, (policy.network, policy.critics)
         )
-        self._target_actor = accelerated(self.target_actor.__call__, self.context)
-        self._target_critics = accelerated(self.target_critics.__call__, self.context)
+        self._target_actor = in_run_precision(self.target_actor.__call__, self.context)
+        self._target_critics = in_run_precision(self.target_critics.__call__, self.context)
         # A subclass may change the updates in ways that the kernels would not see.
         if type(self) is TD3 and self._can_fuse():
             # Imported late, since it loads numba.
@@ -56,8 +56,10 @@ class TD3(TwinCriticAgent):
         spread = self.policy.exploration_noise if self.is_learning else 1.0
         return actions.add(self.noise.step(), alpha=spread).clamp(-1, 1)
 
-    def _descend_critics(self, batch: Transitions, noise: torch.Tensor) -> torch.Tensor:
-        """Takes one gradient step. Returns the loss and the mean value of the actions taken."""
+    def _critic_loss(
+        self, batch: Transitions, noise: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The figures are the loss and the mean value of the actions taken."""
         policy, limit = self.policy, self.hparams.target_noise_clip
         inputs, after = map(policy.inputs, (batch.observations, batch.next_observations))
         noise = (noise * self.hparams.target_noise).clamp(-limit, limit)
@@ -67,17 +69,18 @@ class TD3(TwinCriticAgent):
         values = self._critics(inputs, batch.actions).squeeze(-1)
         errors = values - batch.returns.addcmul(batch.discounts, later)
         loss = rl_math.mean(errors.square(), batch.weights)
-        self.critic_optimization.descend(loss, copies=policy.copies)
-        return torch.stack([loss.detach(), values.detach().mean()])
+        return loss, torch.stack([loss.detach(), values.detach().mean()])
 
-    def _descend_actor(self, batch: Transitions) -> torch.Tensor:
-        """Takes one gradient step, and moves the targets. Returns the loss."""
+    def _actor_loss(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
         inputs = self.policy.inputs(batch.observations)
         outputs = self._actor(inputs)
         values = self._critics(inputs, outputs.tanh(), True).mean(0).squeeze(-1)
         overshoot = torch.nn.functional.softshrink(outputs, self.saturation).square().mean(-1)
         loss = rl_math.mean(self.overshoot_weight * overshoot - values, batch.weights)
-        self.actor_optimization.descend(loss, copies=self.policy.copies)
+        return loss, loss.detach()[None]
+
+    def _descend_actor(self, batch: Transitions, *noise: torch.Tensor) -> torch.Tensor:
+        figures = super()._descend_actor(batch)
         for target in (self.target_actor, self.target_critics):
             target.follow(self.critic_hparams.target_update_rate)
-        return loss.detach()[None]
+        return figures

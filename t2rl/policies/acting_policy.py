@@ -1,6 +1,7 @@
 """A function from observations to actions."""
 
 import abc
+import contextlib
 import dataclasses
 import functools
 import operator
@@ -21,7 +22,7 @@ from t2rl.errors import IncompatibleError, UsageError, quoted
 from t2rl.hparams import HParamGroup, hparam
 from t2rl.policies.central_critic import StateInputs
 from t2rl.policies.distributions import Gaussian, Masks, distribution_for
-from t2rl.policies.network import Headed, Inference, Network, Tensors, is_lazy
+from t2rl.policies.network import Headed, Inference, Network, Tensors, is_lazy, traceable_inference
 from t2rl.policies.normalization import inputs_for
 from t2rl.runtime.context import Context
 from t2rl.runtime.transfers import to_device
@@ -312,9 +313,13 @@ class ActingPolicy(Policy, abc.ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    @functools.cached_property
-    def inference(self) -> Inference:
+    @property
+    def inference(self) -> contextlib.AbstractContextManager[None]:
         """A context in which the policy is in eval mode, without gradients."""
+        return traceable_inference(self) if torch.compiler.is_compiling() else self._inference
+
+    @functools.cached_property
+    def _inference(self) -> Inference:
         return Inference(self)
 
     def blank_memory(self, batch_size: int) -> torch.Tensor:

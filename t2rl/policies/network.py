@@ -1,8 +1,9 @@
 """A registered model with a head, for one agent or several."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -173,6 +174,18 @@ class Inference:
             each["training"] = True
 
 
+@contextlib.contextmanager
+def traceable_inference(module: torch.nn.Module) -> Iterator[None]:
+    """Does what `Inference` does, more slowly, in a form that torch.compile can follow."""
+    modes = [(each, each.training) for each in module.modules()]
+    module.eval()
+    with torch.no_grad():
+        yield
+    module.train(modes[0][1])
+    for each, was_training in modes:
+        each.training = was_training
+
+
 class _Flag:
     def __init__(self, module: torch.nn.Module) -> None:
         self._module = module
@@ -182,6 +195,10 @@ class _Flag:
 
     def __setitem__(self, name: str, value: bool) -> None:
         setattr(self._module, name, value)
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
 
 
 def is_lazy(module: torch.nn.Module) -> bool:

@@ -14,6 +14,7 @@ from t2rl.optimizers import OptimizerHParams
 from t2rl.policies.acting_policy import ActingPolicy
 from t2rl.policies.actor_critic import ActorCritic
 from t2rl.policies.distributions import Categorical, Gaussian
+from t2rl.policies.network import has_hooks
 from t2rl.runtime import ranks
 from t2rl.runtime.context import Context
 
@@ -41,7 +42,7 @@ def cover(policy: ActingPolicy, context: Context) -> bool:
         and policy.device.type == "cpu"
         and ranks.count() == 1
         and all(each.requires_grad for each in policy.parameters())
-        and not any(map(_has_hooks, policy.modules()))
+        and not any(map(has_hooks, policy.modules()))
         and context.read(MLPHParams).activation in _ACTIVATIONS[policy.model]
         and optimizer.optimizer == "adam"
         and not (optimizer.weight_decay or acceleration.mixed_precision or acceleration.compile)
@@ -52,7 +53,3 @@ def cover(policy: ActingPolicy, context: Context) -> bool:
 def without_memory(forward: Callable[..., torch.Tensor]) -> Callable[..., Any]:
     """Returns `forward` in the form of a collector's `unroll`."""
     return lambda inputs, memory, *_: (forward(inputs), memory)
-
-
-def _has_hooks(module: torch.nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)

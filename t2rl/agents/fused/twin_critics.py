@@ -90,7 +90,7 @@ class FusedSAC(_Updates):
 
         weights = batch.weights.numpy()
         entropy = -np.vdot(log_probs, weights) / max(weights.sum(), 1)
-        return _figures(loss, entropy, np.exp(self._log_temperature).sum() / self._copies)
+        return _figures(loss, entropy, temperature.sum() / self._copies)
 
     def _sample(self, inputs: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, ...]:
         """Returns actions, log-probabilities, the noise's part, and where no spread was clamped."""

@@ -9,6 +9,7 @@ import torch
 from t2rl.errors import UsageError
 from t2rl.hparams import HParamGroup, hparam
 from t2rl.hparams.groups import is_built_in
+from t2rl.io import console
 from t2rl.optimizers import RECORDABLE_OPTIMIZERS
 from t2rl.runtime import ranks
 from t2rl.runtime.context import Context
@@ -20,7 +21,12 @@ class AccelerationHParams(HParamGroup):
     """How networks are run in training. Weights, losses and evaluation stay in float32."""
 
     mixed_precision: bool = hparam(False, "Run the networks in bfloat16.", may_change=True)
-    compile: bool = hparam(False, "Run them through torch.compile.", may_change=True)
+    compile: bool | None = hparam(
+        None,
+        "Compile the losses with torch.compile; none does so where a long run on a CPU gains.",
+        may_change=True,
+        earlier=False,
+    )
     cuda_graph: bool | None = hparam(
         None,
         "On one GPU, replay updates as CUDA graphs; none does so unless they run your own code.",
@@ -63,15 +69,12 @@ def graphed(
     return update
 
 
-def accelerated(function: Callable[..., Any], context: Context) -> Callable[..., Any]:
-    """Returns a function from tensors to one float tensor or a tuple of them, as the run asks."""
-    hparams = context.read(AccelerationHParams)
-    if hparams.mixed_precision:
-        function = _in_bfloat16(function, torch.device(context.device).type)
-    return _compiled(function) if hparams.compile else function
+def in_run_precision(function: Callable[..., Any], context: Context) -> Callable[..., Any]:
+    """Returns a function that gives a float tensor or a tuple of them, in bfloat16 if asked."""
+    if not context.read(AccelerationHParams).mixed_precision:
+        return function
+    device_type = torch.device(context.device).type
 
-
-def _in_bfloat16(function: Callable[..., Any], device_type: str) -> Callable[..., Any]:
     def mixed(*arguments: Any) -> Any:
         with torch.autocast(device_type, torch.bfloat16):
             result = function(*arguments)
@@ -82,18 +85,23 @@ def _in_bfloat16(function: Callable[..., Any], device_type: str) -> Callable[...
     return mixed
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    compiled = torch.compile(function)
+def compiled_or_plain(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """Returns `function` through torch.compile with some `options`, for as long as that works."""
+    current = torch.compile(function, **options)
 
-    def checked(*arguments: Any) -> Any:
+    def call(*arguments: Any) -> Any:
+        nonlocal current
         try:
-            return compiled(*arguments)
+            return current(*arguments)
         except RuntimeError as error:
             # If the fault is the function's own, this raises it.
-            function(*arguments)
-            raise UsageError(
-                f"torch.compile failed ({str(error).strip().splitlines()[0]}). It needs a C++ "
-                "compiler, and Triton for a GPU. Set compile=false."
-            ) from error
+            results, current = function(*arguments), function
+            warn_of_failure(error)
+            return results
 
-    return checked
+    return call
+
+
+def warn_of_failure(error: Exception) -> None:
+    cause = " ".join(str(error).strip().partition("\n\n")[0].split())
+    console.warn(f"Training goes on without torch.compile ({cause:.200}).")

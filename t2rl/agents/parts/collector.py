@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from t2rl.agent import State
-from t2rl.agents.parts.acceleration import accelerated
+from t2rl.agents.parts.acceleration import in_run_precision
 from t2rl.agents.parts.rollout import Ends, Rollout
 from t2rl.env_problem import EnvProblem
 from t2rl.envs import checks, infos, trees
@@ -81,7 +81,7 @@ class Collector:
         self._problem, self.train_steps = problem, train_steps
         self.policy, self.device = policy, policy.device
         self.generator = np.random.default_rng(problem.context.seed_for(ranks.own("agent")))
-        self.unroll = accelerated(policy.unroll_turns, problem.context)
+        self.unroll = in_run_precision(policy.unroll_turns, problem.context)
         num_envs = ranks.share_of(problem.context.read(CollectorHParams).num_envs)
         self.env = problem.make_batched_env(num_envs, training=True)
         self.env.is_state_read = getattr(policy.state_inputs, "field", None) == "state"
