@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from t2rl import usr_dir
+from t2rl.errors import T2RLError
 from t2rl.problems.overcooked.kitchen.state import FIRST_POT, INTERACT, KIND, NUM_ACTIONS
 from t2rl.problems.overcooked.layout import Layout
 from t2rl.problems.overcooked.partners.players import NOBODY, Crew, Player
@@ -14,6 +16,10 @@ from t2rl.problems.overcooked.play.saved_game import SavedGame, Step
 from t2rl.problems.overcooked.simulator import Kitchens
 
 Message = dict[str, Any]
+
+
+class AgentError(T2RLError):
+    """The agent's own code failed, so its game cannot go on."""
 
 
 class Game:
@@ -65,7 +71,11 @@ class Game:
         }
 
     def _look_ahead(self) -> None:
-        self._actions = self._crew.act(self._generator).repeat(NUM_ACTIONS, 0)
+        try:
+            self._actions = self._crew.act(self._generator).repeat(NUM_ACTIONS, 0)
+        except Exception as error:
+            cause = usr_dir.describe_failure(error)
+            raise AgentError(f"The agent {self.saved.agent} failed{cause}") from error
         self._actions[:, self.saved.seat] = np.arange(NUM_ACTIONS)
         self._futures.load_state_dict(self._kitchens.state._asdict())
         self._rewards = self._futures.step(self._actions).sparse

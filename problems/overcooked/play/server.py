@@ -19,7 +19,7 @@ from aiohttp.typedefs import Handler
 from t2rl.errors import T2RLError, UsageError
 from t2rl.io import console
 from t2rl.problems.overcooked.kitchen.state import NUM_ACTIONS, STAY
-from t2rl.problems.overcooked.play.game import Game, Host, Message
+from t2rl.problems.overcooked.play.game import AgentError, Game, Host, Message
 
 ADDRESS = "127.0.0.1"
 USUAL_PORT = 8642
@@ -45,6 +45,7 @@ _HEADERS = {
 }
 # The cause may name an agent, so only the terminal gets it.
 _FAILED = "A file could not be saved or read. The terminal says why. Put that right, and try again."
+_AGENT_FAILED = "The partner has stopped working. The terminal says why. The game so far is saved."
 
 
 class _Seat:
@@ -137,13 +138,17 @@ class _Seat:
         await self._show(failure)
 
     async def _show(self, failure: Exception | None = None) -> None:
+        notice = failure and _FAILED
+        if isinstance(failure, AgentError):
+            self._host.game, notice = None, _AGENT_FAILED
+            self._host.new_visitor()
         screen, game = self._host.screen(), self._host.game
         if game:
             screen = screen | {"screen": "playing" if self._clock else "ready"}
             screen["game"] = game.describe()
         if failure:
             console.say(f"Error: {failure}")
-        await self._send(screen | {"notice": failure and _FAILED})
+        await self._send(screen | {"notice": notice})
 
     async def _send(self, message: Message) -> None:
         if self._page is not None:

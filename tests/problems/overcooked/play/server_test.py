@@ -11,7 +11,7 @@ from absl.testing import parameterized
 from aiohttp import test_utils
 
 from t2rl.errors import UsageError
-from t2rl.problems.overcooked.partners.players import RANDOM
+from t2rl.problems.overcooked.partners.players import RANDOM, Crew
 from t2rl.problems.overcooked.play import free_play, game, saved_game, server
 from tests import support
 from tests.problems.overcooked.play.games import SIMPLE
@@ -165,6 +165,20 @@ class ServerTest(support.TestCase):
         self.assertNotIn("random", paused["notice"])
         await page.send_json({"type": "go"})
         self.assertEqual([(await until(page, "frame"))["frame"]["step"] for _ in "ab"], [0, 1])
+
+    @served
+    async def test_an_agent_that_fails_ends_its_game_and_another_can_begin(self):
+        page = await self.started()
+        with (
+            mock.patch.object(Crew, "act", side_effect=ZeroDivisionError("in my model")),
+            contextlib.redirect_stderr(io.StringIO()) as said,
+        ):
+            lobby = await until(page, "lobby")
+        self.assertRegex(said.getvalue(), "failed at .*ZeroDivisionError: in my model")
+        self.assertRegex(lobby["notice"], "^The partner has stopped working")
+        self.assertNotEmpty(saved_game.read(self.path).steps)
+        await page.send_json(GO)
+        self.assertEqual((await until(page, "frame"))["frame"]["step"], 0)
 
     def test_a_port_in_use_is_refused_if_named_and_avoided_if_not(self):
         address, port = self.enter_context(server.listening(0)).getsockname()
