@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import csv
 import errno
 import io
 import json
@@ -9,7 +10,7 @@ import os
 import pathlib
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 import filelock
@@ -276,6 +277,16 @@ def write_bytes(path: pathlib.Path, content: bytes) -> None:
 
 def write_text(path: pathlib.Path, text: str) -> None:
     write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+    def inert(cell: object) -> object:
+        # A spreadsheet would run text that begins like a formula.
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[-+=@]", cell) else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows([columns, *([inert(row[name]) for name in columns] for row in rows)])
+    return text.getvalue()
 
 
 def write_json(path: pathlib.Path, value: object) -> None:

@@ -8,6 +8,7 @@ from absl.testing import parameterized
 
 from t2rl.errors import T2RLError
 from t2rl.evaluation import Table
+from t2rl.io import files
 from t2rl.trainer.compare import methods, scales, tables
 from t2rl.trainer.compare.methods import Method
 from tests import support
@@ -78,5 +79,5 @@ class TextTest(support.TestCase):
             ],
             tables.as_latex(table, ["a\n\\end{document}"]),
         )
-        text = tables.as_csv([{"method": "=1+1, x", "score": -1.5}])
+        text = files.as_csv(["method", "score"], [{"method": "=1+1, x", "score": -1.5}])
         self.assertEqual(list(csv.reader(text.splitlines()))[1], ["'=1+1, x", "-1.5"])

@@ -60,7 +60,10 @@ def _uncollected() -> Iterator[None]:
 @_uncollected()
 def write(folder: pathlib.Path, content: Comparison, runs: Sequence[Run]) -> None:
     found, drawer = tables.of(content), figures.Drawer(content)
-    texts = {f"tables/{n}.csv": tables.as_csv(rows) for n, rows in tables.records(content).items()}
+    texts = {
+        f"tables/{name}.csv": files.as_csv(list(rows[0]), rows)
+        for name, rows in tables.records(content).items()
+    }
     for name, table in found.items():
         texts[f"tables/{name}.md"] = tables.as_markdown(table, content["notes"])
         texts[f"tables/{name}.tex"] = tables.as_latex(table, content["notes"])

@@ -1,7 +1,5 @@
 """A comparison's tables, and their Markdown, LaTeX and CSV. Users' text stays text in each."""
 
-import csv
-import io
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -150,16 +148,6 @@ def records(content: Comparison) -> dict[str, list[dict[str, object]]]:
         ],
     }
     return {name: rows for name, rows in found.items() if rows}
-
-
-def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
-    def inert(cell: object) -> object:
-        # A spreadsheet would run text that begins like a formula.
-        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[-+=@]", cell) else cell
-
-    text = io.StringIO()
-    csv.writer(text).writerows([rows[0], *(map(inert, row.values()) for row in rows)])
-    return text.getvalue()
 
 
 def as_markdown(table: Table, notes: Sequence[str]) -> str:

@@ -5,15 +5,13 @@ participant's own order.
 """
 
 import contextlib
-import csv
 import dataclasses
 import hashlib
-import io
 import pathlib
 import secrets
 import statistics
 import string
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import filelock
@@ -199,8 +197,8 @@ class Study(Host):
             cells = name, len(own), _mean(scores), len(ranks), _mean(ranks), ranks.count(1)
             summary.append(dict(zip(_SUMMARY, cells, strict=True)))
         try:
-            _write_table(self.results_path, _RESULTS, rows)
-            _write_table(self._folder / "summary.csv", _SUMMARY, summary)
+            files.write_text(self.results_path, files.as_csv(_RESULTS, rows))
+            files.write_text(self._folder / "summary.csv", files.as_csv(_SUMMARY, summary))
         except files.WriteError as error:
             # A spreadsheet may hold the file open, and the tables can always be made again.
             console.warn(str(error))
@@ -350,16 +348,3 @@ def _digest(player: Player) -> str:
 
 def _mean(values: Sequence[float]) -> float | None:
     return round(statistics.fmean(values), 3) if values else None
-
-
-def _write_table(
-    path: pathlib.Path, columns: Sequence[str], rows: Sequence[Mapping[str, object]]
-) -> None:
-    def cell(value: object) -> object:
-        # A spreadsheet would run such a name as a formula.
-        is_formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-        return f"'{value}" if is_formula else value
-
-    text = io.StringIO()
-    csv.writer(text).writerows([columns, *([cell(row[name]) for name in columns] for row in rows)])
-    files.write_text(path, text.getvalue())
