@@ -43,7 +43,6 @@ class Plan:
     model: type
     context: Context
     output_dir: pathlib.Path
-    warm_start_from: pathlib.Path | None
     usr_dir: pathlib.Path | None
     accept_code_change: bool = False
     # The data folder, if only someone else's run names it.
@@ -60,6 +59,10 @@ class Plan:
     @property
     def run_hparams(self) -> RunHParams:
         return self.context.read(RunHParams)
+
+    @property
+    def warm_start_from(self) -> pathlib.Path | None:
+        return self.context.warm_start_from
 
     @functools.cached_property
     def fields(self) -> dict[str, Field]:
@@ -235,9 +238,9 @@ def _resolve(
             asked_device=(request.device or "auto").strip().lower(),
             data_dir=absolute(request.data_dir),
             output_dir=output_dir.absolute(),
+            warm_start_from=absolute(request.warm_start_from),
         ),
         output_dir=output_dir,
-        warm_start_from=absolute(request.warm_start_from),
         accept_code_change=bool(request.accept_code_change),
         kept_defaults=kept,
         trackers=_trackers(request.tracker),

@@ -43,6 +43,7 @@ class Context:
         asked_device: `--device` as given, for machines that must settle `auto` themselves.
         data_dir: The folder that the user named, if any.
         output_dir: The run directory, absolute; None outside a run.
+        warm_start_from: The run or checkpoint that the first weights came from. It may be gone.
         stored_data: The data that a resumed run began with, and must keep.
         trained_with: When a stored run is evaluated, its own settings without any override.
     """
@@ -54,6 +55,7 @@ class Context:
     asked_device: str = "cpu"
     data_dir: pathlib.Path | None = None
     output_dir: pathlib.Path | None = None
+    warm_start_from: pathlib.Path | None = None
     stored_data: DataSource | None = None
     trained_with: "Context | None" = None
 

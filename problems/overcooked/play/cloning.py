@@ -135,7 +135,10 @@ class CloneProblem(PlayableKitchen, SupervisedProblem):
             played,
             metrics={**self._fit(policy, "test"), **played.metrics},
             baselines={"action_frequencies": blind, **played.baselines},
-            notes=[f"accuracy is on {len(held_out):,} held-out steps, and score is with itself."],
+            notes=[
+                f"accuracy is on {len(held_out):,} held-out steps, and score is with itself.",
+                *played.notes,
+            ],
             documents={**played.documents, POPULATION_FILE: yaml.safe_dump(population).encode()},
         )
 

@@ -109,11 +109,13 @@ class OvercookedProblem(PlayableKitchen, EnvProblem):
         return find_eval_set(self.layout, named, self.context.data_dir)
 
     def met_partners(self) -> frozenset[str]:
-        """Returns the digests of the actor files that the policy trains or is validated with."""
+        """Returns the digests of the actor files that the policy, or its warm start, has met."""
         # An evaluation may name other partners or another problem. The run's actor knows better.
-        folder = self.context.trained_with and self.context.output_dir
-        if folder and (folder / actor_files.RUN_ACTOR).is_file():
-            return actor_files.recorded_partners(folder / actor_files.RUN_ACTOR)
+        context = self.context
+        run = context.output_dir if context.trained_with else context.warm_start_from
+        run = run.parent.parent if run and run.is_file() else run
+        if run and (run / actor_files.RUN_ACTOR).is_file():
+            return actor_files.recorded_partners(run / actor_files.RUN_ACTOR)
         return frozenset()
 
     def with_br_prox(self, evaluation: Evaluation, players: Mapping[str, Player]) -> Evaluation:

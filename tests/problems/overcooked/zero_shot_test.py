@@ -251,6 +251,10 @@ class EvalSetTest(RunTestCase):
         run, _ = self.train(**hparams)
         with self.assertRaisesRegex(UsageError, "not be zero-shot"):
             self.score(shutil.copy(run / "actor.pt", self.scratch()))
+        for source in (run, next(run.glob("checkpoints/*.pt"))):
+            flags = {"warm_start_from": source, "output_dir": self.scratch(), "device": "cpu"}
+            with self.assertRaisesRegex(UsageError, "not be zero-shot"):
+                t2rl.train("overcooked_simple_sp", {"eval_set": self.folder}, **flags)
         others = run / "others.yml"
         others.write_text("nobody: {}")
         with self.assertRaisesRegex(UsageError, "not be zero-shot"):
