@@ -130,8 +130,11 @@ class PromptBandit(Agent):
         weights[: OUTPUTS.stop].clamp_(min=0)
         policy.weights.copy_(weights)
         self.step = end
+        # Under the name of the validation metric that has the same scale.
+        name = "log_likelihood" if problem.rewards_likelihood else "reward"
+        own = rewards if problem.rewards_likelihood else (rewards + 1) / 2
         metrics = {
-            "reward": rewards.nanmean().item() if rewards.isfinite().any() else None,
+            name: own.nanmean().item() if own.isfinite().any() else None,
             **{f"weight_{n}": w for n, w in zip(MEASURES, weights.tolist(), strict=True)},
         }
         return metrics | (self._train_retriever() if end == self._train_steps else {})
