@@ -48,10 +48,12 @@ _AMONG_A_POOL = {
 
 # These methods are judged by an evaluation set, so they spend little on further partners.
 _IN_THE_STUDY = {
-    "partner_steps": 1_000_000,
+    "partner_steps": 500_000,
     "num_validation_partners": 0,
     "num_held_out_partners": 2,
 }
+
+_AMONG_A_SMALL_POOL = {**_AMONG_A_POOL, **_IN_THE_STUDY, "reward_shaping_horizon": 6_000_000}
 
 # The learner has one seat of a kitchen, so these sizes give it as much data as self-play has.
 _AMONG_COPIES = {
@@ -119,22 +121,20 @@ def fcp_overcooked() -> HParams:
 @registry.register_hparams
 def fcp() -> HParams:
     """Overcooked: fictitious co-play, with the pool and the budget that `mep` has."""
-    return agent_hparams("fcp", **_AMONG_A_POOL, **_IN_THE_STUDY, train_steps=24_000_000)
+    return agent_hparams("fcp", **_AMONG_A_SMALL_POOL, train_steps=12_000_000)
 
 
 @registry.register_hparams
 def mep() -> HParams:
     """Overcooked: a population of high entropy, then a learner that favours the hardest of it."""
     # There are twenty times fewer rounds than in ZSC-Eval, so the scores must follow faster.
-    return agent_hparams(
-        "mep", **_AMONG_A_POOL, **_IN_THE_STUDY, train_steps=24_000_000, score_decay=0.8
-    )
+    return agent_hparams("mep", **_AMONG_A_SMALL_POOL, train_steps=12_000_000, score_decay=0.8)
 
 
 @registry.register_hparams
 def trajedi() -> HParams:
     """Overcooked: a population of diverse trajectories, then a learner that suits it."""
-    return agent_hparams("trajedi", **_AMONG_A_POOL, **_IN_THE_STUDY, train_steps=24_000_000)
+    return agent_hparams("trajedi", **_AMONG_A_SMALL_POOL, train_steps=12_000_000)
 
 
 @registry.register_hparams
@@ -142,9 +142,8 @@ def hsp() -> HParams:
     """Overcooked: 12 biased cooks and 12 checkpoints of MEP, then a learner that suits them."""
     return agent_hparams(
         "hsp",
-        **_AMONG_A_POOL,
-        **_IN_THE_STUDY,
-        train_steps=36_000_000,
+        **_AMONG_A_SMALL_POOL,
+        train_steps=18_000_000,
         num_partners=4,
         num_biased_partners=12,
     )
@@ -154,7 +153,7 @@ def hsp() -> HParams:
 def cole() -> HParams:
     """Overcooked: a learner that grows a pool of its own snapshots."""
     return agent_hparams(
-        "cole", **_AMONG_COPIES, train_steps=22_000_000, reward_shaping_horizon=15_000_000
+        "cole", **_AMONG_COPIES, train_steps=11_000_000, reward_shaping_horizon=7_500_000
     )
 
 
@@ -162,7 +161,7 @@ def cole() -> HParams:
 def e3t() -> HParams:
     """Overcooked: a learner with a noisy, lagging copy of itself."""
     return agent_hparams(
-        "e3t", **_AMONG_COPIES, train_steps=12_000_000, reward_shaping_horizon=10_000_000
+        "e3t", **_AMONG_COPIES, train_steps=11_000_000, reward_shaping_horizon=10_000_000
     )
 
 
