@@ -68,6 +68,11 @@ def sac_mujoco() -> HParams:
         batch_size=256,
         train_frequency=5,
         learning_rate=1.5e-3,
+        # With drifting noise, HalfCheetah learns to slide on its back.
+        noise_persistence=1.0,
+        target_entropy=-1.0,
+        n_step=2,
+        pessimism=0.3,
     )
 
 
