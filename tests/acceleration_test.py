@@ -140,6 +140,36 @@ class ChoiceTest(CompilingTestCase):
         agent.advance()
         self.assertEqual((len(sizes), sum(modes)), (1, 2))
 
+    def test_so_does_one_on_a_target_network(self):
+        calls = []
+        with self.compiling_with(lambda graph, inputs: graph):
+            agent = agent_of(DQN[0], f"{DQN[1]},fused=false,double_q=false")
+            agent.policy.train()
+            agent.advance()
+            self.warn.assert_not_called()
+            agent.target.network.register_forward_hook(lambda *_: calls.append(1))
+            agent.advance()
+        self.assertLen(calls, 8)
+
+    def test_one_failure_of_the_compiler_changes_nothing(self):
+        backend = mock.Mock(
+            side_effect=[OSError("Interrupted"), mock.DEFAULT], wraps=lambda g, _: g
+        )
+        with self.compiling_with(lambda graph, inputs: backend(graph, inputs)):
+            advance_to(self.agent(192), 48)
+        self.assertEqual(backend.call_count, 2)
+        self.warn.assert_not_called()
+
+    def test_a_run_does_not_use_up_what_torch_keeps_for_later_ones(self):
+        graphs = []
+        with (
+            self.compiling_with(lambda graph, inputs: graphs.append(graph) or graph),
+            torch._dynamo.config.patch(recompile_limit=1),
+        ):
+            for more in ("", "value_weight=1"):
+                advance_to(self.agent(192, more=more), 32)
+        self.assertLen(graphs, 2)
+
     def test_a_module_with_python_state_is_compiled_once_and_then_runs_as_written(self):
         graphs, agents = [], []
         with self.compiling_with(lambda graph, inputs: graphs.append(graph) or graph):

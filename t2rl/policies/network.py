@@ -198,7 +198,9 @@ class _Flag:
 
 
 def has_hooks(module: torch.nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+    """Says whether calling `module` runs a hook, of its own or of all modules."""
+    own = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
+    return bool(own or module._backward_pre_hooks or torch.nn.modules.module._has_any_global_hook())
 
 
 def is_lazy(module: torch.nn.Module) -> bool:

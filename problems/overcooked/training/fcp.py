@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from t2rl import registry
 from t2rl.agent import Agent, Model, Policy
+from t2rl.agents.parts.acceleration import AccelerationHParams
 from t2rl.agents.ppo import PPO
 from t2rl.errors import IncompatibleError, UsageError
 from t2rl.evaluation import Metrics
@@ -182,10 +183,13 @@ class FCP(Agent):
             f"Stage 1: {intake.runs} {intake.title} runs, of {self._runs} runs in all, "
             f"{self._partner_steps:,} steps each."
         )
+        values = self._hparams.partner_values()
+        if self.problem.context.read(AccelerationHParams).compile is False:
+            values["compile"] = values.get("compile") or False
         return functools.partial(
             intake.make,
             self.problem.layout,
-            self._hparams.partner_values(),
+            values,
             runs=intake.runs,
             steps=self._partner_steps,
             seed=self.problem.context.seed_for(f"partners from {intake.recruits[0][0].origin}"),

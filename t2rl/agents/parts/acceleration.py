@@ -1,6 +1,7 @@
 """Mixed precision, compilation and CUDA graphs in training."""
 
 import dataclasses
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -87,7 +88,7 @@ def in_run_precision(function: Callable[..., Any], context: Context) -> Callable
 
 def compiled_or_plain(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Returns `function` through torch.compile with some `options`, for as long as that works."""
-    current = torch.compile(function, **options)
+    current = torch.compile(uncached(function), **options)
 
     def call(*arguments: Any) -> Any:
         nonlocal current
@@ -102,6 +103,21 @@ def compiled_or_plain(function: Callable[..., Any], **options: Any) -> Callable[
     return call
 
 
+def uncached(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `function` with code of its own, since torch keeps only a few graphs for each code.
+
+    What earlier runs in the process compiled then has no bearing on this one.
+    """
+
+    def own(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    own.__code__ = own.__code__.replace()
+    return own
+
+
 def warn_of_failure(error: Exception) -> None:
-    cause = " ".join(str(error).strip().partition("\n\n")[0].split())
-    console.warn(f"Training goes on without torch.compile ({cause:.200}).")
+    cause = "the model's Python cannot be traced whole, or changes between calls"
+    if type(error).__name__ in ("InductorError", "BackendCompilerFailed"):
+        cause = textwrap.shorten(str(error).partition("\n\n")[0], 200)
+    console.warn(f"Training goes on without torch.compile: {cause}.")

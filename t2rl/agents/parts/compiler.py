@@ -7,7 +7,12 @@ from typing import Any
 import torch
 
 from t2rl.agent import State
-from t2rl.agents.parts.acceleration import AccelerationHParams, compiled_or_plain, warn_of_failure
+from t2rl.agents.parts.acceleration import (
+    AccelerationHParams,
+    compiled_or_plain,
+    uncached,
+    warn_of_failure,
+)
 from t2rl.agents.parts.collector import Collector
 from t2rl.envs import trees
 from t2rl.policies.network import has_hooks
@@ -67,8 +72,8 @@ class Compiler:
                     # A module whose Python state changes would be compiled over and over.
                     with torch.compiler.set_stance("fail_on_recompile"):
                         return ready[key](*self._with_tensors(arguments))
-                ready[key] = torch.compile(loss, fullgraph=True, dynamic=False)
-                return _first_call(ready[key], self._with_tensors(arguments))
+                ready[key], results = _compiled_whole(loss, self._with_tensors(arguments))
+                return results
             except Exception as error:
                 # If the fault is the function's own, this raises it.
                 results, self._has_failed = loss(*arguments), True
@@ -78,7 +83,7 @@ class Compiler:
         return call
 
     def _is_chosen(self, key: str) -> bool:
-        # Compiled code would not notice a hook that is added later.
+        # Hooks run as written, and only for as long as they are there.
         if self._has_failed or any(map(has_hooks, self._modules)):
             return False
         if key not in self._chosen:
@@ -99,9 +104,23 @@ def _has_rows(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.dim() > 0
 
 
-def _first_call(function: Callable[..., Any], arguments: list[Any]) -> Any:
-    from torch._functorch import config
+def _compiled_whole(loss: Callable[..., Any], arguments: list[Any]) -> tuple[Any, Any]:
+    """Returns `loss` as one graph, and the results of its first call."""
+    from torch._dynamo import config as tracing
+    from torch._functorch import config as gradients
 
-    # So that a backward pass that cannot be compiled fails here too.
-    with config.patch(force_non_lazy_backward_lowering=True):
-        return function(*arguments)
+    def attempt() -> tuple[Any, Any]:
+        compiled = torch.compile(uncached(loss), fullgraph=True, dynamic=False)
+        return compiled, compiled(*arguments)
+
+    with (
+        # NumPy's random numbers stay NumPy's, and a later hook on any module is noticed.
+        tracing.patch(trace_numpy=False, skip_nnmodule_hook_guards=False),
+        # So that a backward pass that cannot be compiled fails here too.
+        gradients.patch(force_non_lazy_backward_lowering=True),
+    ):
+        try:
+            return attempt()
+        except Exception:
+            # Ctrl-C reaches the C++ compiler too, and must not change how the run rounds.
+            return attempt()
