@@ -37,6 +37,8 @@ def ppo_cart_pole() -> HParams:
         batch_size=512,
         entropy_weight=0.0,
         learning_rate=3e-3,
+        # Once the pole never falls, standardised noise would walk the policy off the track.
+        least_advantage_spread=0.5,
     )
 
 

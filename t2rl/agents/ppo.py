@@ -52,6 +52,12 @@ class PPOHParams(FusedHParams):
         0.0, "The penalty on a continuous action's mean beyond its bounds.", at_least=0
     )
     normalize_advantages: bool = hparam(True, "Standardise them in each minibatch.")
+    least_advantage_spread: float = hparam(
+        0.0,
+        "They are divided by at least this, so that mere noise stays small.",
+        at_least=0,
+        earlier=0.0,
+    )
     max_kl: float | None = hparam(None, "Passes stop after one that moves this far.", above=0)
 
     @property
@@ -257,7 +263,10 @@ class PPO(EnvAgent):
             )
             # Fewer than two agents may be present.
             unbiased = count / (count - 1 + (count <= 1) * 2)
-            advantages = (advantages - mean).div_(variance.mul_(unbiased).sqrt_().add_(1e-8))
+            spread = variance.mul_(unbiased).sqrt_().add_(1e-8)
+            advantages = (advantages - mean).div_(
+                spread.clamp_(self.hparams.least_advantage_spread)
+            )
         return batch._replace(advantages=advantages if weights is None else advantages * weights)
 
     def _descend(self, batch: Samples, clip_range: float, entropy_weight: float) -> Losses:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from absl.testing import parameterized
 
+from t2rl.agents.parts.samples import Samples
 from tests.agents import toys
 from tests.agents.by_name import agent_of
 
@@ -88,6 +89,13 @@ class PPOTest(parameterized.TestCase):
 
         # The first pass measures the policy before its only step.
         self.assertEqual((updates(), updates(max_kl=1e-6)), (9, 2))
+
+    @parameterized.parameters((0.01, 0.02), (2.0, 1.0))
+    def test_advantages_are_divided_by_at_least_the_least_spread(self, size, expected):
+        agent = agent_of("cart_pole", "least_advantage_spread=0.5")
+        batch = Samples(*[None] * 10)._replace(advantages=size * torch.tensor([[0.0], [1], [2]]))
+        standard = agent._standardized(batch).advantages
+        torch.testing.assert_close(standard.ravel(), torch.tensor([-expected, 0, expected]))
 
     def test_entropy_weight_follows_its_points(self):
         options = {"entropy_weight": 0.2, "later_entropy_weights": (0.1, 0.0)}
