@@ -15,14 +15,16 @@ from t2rl.agents.fused.products import multiply
 from t2rl.trainer.plan import resolve
 from t2rl.trainer.request import make_request
 
-_TWINS = ("sac", "sac,fused=false", "td3", "td3,fused=false", "crossq")
+_PLAIN, _COMPILED = ",fused=false,compile=false", ",compile=true"
+_TWINS = ("sac", f"sac{_PLAIN}", f"sac{_COMPILED}", "td3", f"td3{_PLAIN}", "crossq,compile=false")
 _UPDATES = (
     ("overcooked_simple_sp", "ppo_overcooked", "_update"),
     *(
         ("cart_pole", name + path, "_update")
         for name in ("ppo_cart_pole", "dqn", "pqn")
-        for path in ("", ",fused=false")
+        for path in ("", _PLAIN)
     ),
+    ("cart_pole", f"ppo_cart_pole{_COMPILED}", "_update"),
     *(
         ("pendulum", f"{name},learning_starts=100", update)
         for name in _TWINS
@@ -70,8 +72,10 @@ def main(_: list[str]) -> None:
     torch.set_num_threads(1)
     for problem, hparams, name in _UPDATES:
         update, seconds = _one_update(problem, hparams, name), [0.0, 0.0]
+        # Compiled code hides its products, which are those of the plain update.
+        plain = _one_update(problem, hparams.replace(_COMPILED, _PLAIN), name)
         with _Products() as products, mock.patch.object(layers, "multiply", products.by_kernel):
-            update()
+            plain()
         for _round in range(_ROUNDS):
             for index, timed in enumerate((update, products.repeat)):
                 started = time.process_time()

@@ -57,28 +57,29 @@ def crossq() -> HParams:
 
 @registry.register_hparams
 def sac_mujoco() -> HParams:
-    """MuJoCo's bodies: SAC, with a wider actor and larger batches, for a million steps."""
+    """MuJoCo's bodies: SAC, with wider networks and larger batches, for 800,000 steps."""
     return updated(
         sac(),
         model="mlp",
-        hidden_sizes=(128, 128),
-        train_steps=1_000_000,
-        replay_size=1_000_000,
+        hidden_sizes=(256, 256),
+        critic_hidden_sizes=(256, 256),
+        train_steps=800_000,
+        replay_size=800_000,
         num_envs=10,
         batch_size=256,
         train_frequency=5,
-        learning_rate=1.5e-3,
+        learning_rate=1e-3,
         # With drifting noise, HalfCheetah learns to slide on its back.
         noise_persistence=1.0,
         target_entropy=-1.0,
-        n_step=2,
+        n_step=1,
         pessimism=0.3,
     )
 
 
 @registry.register_hparams
 def sac_box2d() -> HParams:
-    """LunarLander and BipedalWalker: `sac_mujoco`, for half as long."""
+    """LunarLander and BipedalWalker: `sac_mujoco`, for 500,000 steps."""
     return updated(sac_mujoco(), train_steps=500_000, replay_size=500_000)
 
 
