@@ -9,6 +9,7 @@ from absl.testing import parameterized
 import t2rl
 from t2rl import registry, usr_dir
 from t2rl.problems.atari import T2TGymEnv
+from t2rl.problems.overcooked.scoring import eval_set
 from t2rl.prompting.solvers import local
 from t2rl.trainer.commands import compare_command, sweep_command
 from t2rl.trainer.store import checkpoints, run_directory
@@ -103,3 +104,14 @@ class StoredFormatsTest(ToyTestCase):
         after = self.read("study/comparison.json")["methods"]
         for method in ("ppo", "brief"):
             self.assertEqual(after[method]["cart_pole"], {"0": scores[method], "1": mock.ANY})
+
+    @parameterized.parameters(ARCHIVES[1:])
+    def test_an_evaluation_set_is_found_and_a_participant_goes_on(self, archive):
+        self.unpack(archive)
+        found = eval_set.find_eval_set(make.SIMPLE, None, self.folder / "kitchen")
+        self.assertEqual(found.identity, self.read("kitchen/identity.json"))
+        self.assertLen(found.players, 4)
+        with make.study_with_people() as host:
+            (person,) = host.screen()["unfinished"]
+            host.handle({"type": "join", "participant": person["participant"]})
+            self.assertEqual(host.game.frame()["step"], 10)

@@ -20,8 +20,13 @@ import torch
 import t2rl
 from t2rl import registry, usr_dir
 from t2rl.problems.atari import T2TGymEnv
+from t2rl.problems.overcooked.partners.players import SCRIPTED
+from t2rl.problems.overcooked.play import study
+from t2rl.problems.overcooked.zero_shot import commands
 from t2rl.trainer.commands import compare_command, sweep_command
 from tests import small_runs
+from tests.problems.overcooked.play.games import SIMPLE, play_well
+from tests.problems.overcooked.zero_shot_test import TINY_SET
 from tests.text.case import PROBLEMS
 
 FOLDER = pathlib.Path(__file__).resolve().parent
@@ -34,6 +39,23 @@ TEXT = "hidden_size=8,filter_size=8,num_hidden_layers=1,num_heads=1,extra_length
 
 def sum_of_weights(run):
     return torch.nn.utils.parameters_to_vector(t2rl.load(run).parameters()).abs().sum().item()
+
+
+def study_with_people():
+    return study.opened(pathlib.Path("kitchen/people"), SIMPLE, [SCRIPTED], 1, 0.1875)
+
+
+def _store_a_kitchen():
+    """An evaluation set, and a study whose participant left ten steps into their game."""
+    identity = commands.build("simple", TINY_SET, data_dir="kitchen").identity
+    pathlib.Path("kitchen/identity.json").write_text(json.dumps(identity))
+    with study_with_people() as host:
+        host.handle({"type": "enrol"})
+        play_well(host.game)
+        host.game_over()
+        host.game.begin()
+        for action in range(10):
+            host.game.step(action % 6)
 
 
 def _store():
@@ -52,6 +74,7 @@ def _store():
     )
     sweep_command.main(["t2rl-sweep", *SWEEP, "--autotune_max_trials=1"])
     compare_command.main(["t2rl-compare", *STUDY, "--seeds=1"])
+    _store_a_kitchen()
     env = T2TGymEnv("CartPole-v1", should_derive_observation_space=False)
     env.start_new_epoch(0)
     env.reset(), env.step([0]), env.step([1]), env.reset()

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
@@ -20,6 +22,7 @@ from t2rl.problems.overcooked.training.methods import cole, e3t, hsp, mep, traje
 from t2rl.problems.overcooked.training.partnered_env import PartneredEnv
 from tests import support
 from tests.agents.by_name import plan_of
+from tests.parallel import ray_test
 from tests.problems.overcooked.training_test import SIMPLE, TINY_FCP, TINY_PPO, Killed, RunTestCase
 
 _TINY = TINY_FCP | {"num_envs": 6, "partner_steps": 160, "local_eval_frequency": 10**6}
@@ -231,3 +234,21 @@ class RunsTest(RunTestCase):
         with self.assertRaisesRegex(UsageError, message):
             self.train(problem, folder, hparams_set, **hparams)
         self.assertFalse(folder.exists())
+
+
+class RayTest(RunTestCase):
+    start_cluster, stop = ray_test.RayTest.start_cluster, ray_test.RayTest.stop
+
+    @pytest.mark.slow
+    def test_a_cluster_trains_the_same_biased_cooks_and_population(self):
+        self.skip_pictures()
+        hparams = TINY["hsp"] | {"num_held_out_partners": 0, "num_validation_partners": 0}
+        here, _ = self.train("overcooked_simple_hsp", **hparams)
+        (address, environment), there = self.start_cluster(), self.scratch()
+        hparams |= {"ray_address": address, "partner_workers": 1}
+        program = f"import t2rl; t2rl.train('overcooked_simple_hsp', {hparams}, output_dir='.')"
+        subprocess.run([sys.executable, "-c", program], cwd=there, env=environment, check=True)
+        paths = list(here.rglob("*_actor.pt"))
+        self.assertLen(paths, 2 + 2 * 3)
+        for path in paths:
+            self.assertTrue((there / path.relative_to(here)).read_bytes() == path.read_bytes())
