@@ -18,7 +18,7 @@ from t2rl.envs import trees
 from t2rl.policies.network import has_hooks
 from t2rl.runtime.context import Context
 
-# Compiling takes 15 to 70 seconds, and saves 1 to 3 milliseconds at each call.
+# Compiling takes 15 to 70 seconds, and saves 0.3 to 3 milliseconds at each call.
 _CALLS_THAT_REPAY = 50_000
 # A run that is only being tried out should not wait for it.
 _PLAIN_CALLS = 500
@@ -61,11 +61,12 @@ class Compiler:
 
     def _when_it_repays(self, loss: Callable[..., Any]) -> Callable[..., Any]:
         ready: dict[str, Callable[..., Any]] = {}
+        name = getattr(loss, "__name__", "loss")
 
         def call(*arguments: Any) -> Any:
             # Each size of batch is compiled apart, so an odd last one stays as it is.
             size = next((len(x) for x in trees.leaves(arguments) if _has_rows(x)), 0)
-            if not self._is_chosen(key := f"{loss.__name__} {size}"):
+            if not self._is_chosen(key := f"{name} {size}"):
                 return loss(*arguments)
             try:
                 if key in ready:
