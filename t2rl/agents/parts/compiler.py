@@ -15,6 +15,7 @@ from t2rl.agents.parts.acceleration import (
 )
 from t2rl.agents.parts.collector import Collector
 from t2rl.envs import trees
+from t2rl.io import console
 from t2rl.policies.network import has_hooks
 from t2rl.runtime.context import Context
 
@@ -73,6 +74,7 @@ class Compiler:
                     # A module whose Python state changes would be compiled over and over.
                     with torch.compiler.set_stance("fail_on_recompile"):
                         return ready[key](*self._with_tensors(arguments))
+                console.say("Compiling the update. The first time, that can take a minute.")
                 ready[key], results = _compiled_whole(loss, self._with_tensors(arguments))
                 return results
             except Exception as error:
