@@ -73,7 +73,8 @@ def main(_: list[str]) -> None:
     for problem, hparams, name in _UPDATES:
         update, seconds = _one_update(problem, hparams, name), [0.0, 0.0]
         # Compiled code hides its products, which are those of the plain update.
-        plain = _one_update(problem, hparams.replace(_COMPILED, _PLAIN), name)
+        uncompiled = hparams.replace(_COMPILED, _PLAIN)
+        plain = update if uncompiled == hparams else _one_update(problem, uncompiled, name)
         with _Products() as products, mock.patch.object(layers, "multiply", products.by_kernel):
             plain()
         for _round in range(_ROUNDS):
