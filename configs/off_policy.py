@@ -69,7 +69,7 @@ def sac_mujoco() -> HParams:
         batch_size=256,
         train_frequency=5,
         learning_rate=1e-3,
-        # With drifting noise, HalfCheetah learns to slide on its back.
+        # With the noise and the entropy of `sac`, HalfCheetah learns far more slowly.
         noise_persistence=1.0,
         target_entropy=-1.0,
         n_step=1,

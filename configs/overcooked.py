@@ -127,7 +127,7 @@ def fcp() -> HParams:
 @registry.register_hparams
 def mep() -> HParams:
     """Overcooked: a population of high entropy, then a learner that favours the hardest of it."""
-    # There are twenty times fewer rounds than in ZSC-Eval, so the scores must follow faster.
+    # There are far fewer rounds than in ZSC-Eval, so the scores must follow faster.
     return agent_hparams("mep", **_AMONG_A_SMALL_POOL, train_steps=12_000_000, score_decay=0.8)
 
 
