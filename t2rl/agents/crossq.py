@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from t2rl import registry
+from t2rl.agents.parts.acceleration import FusedHParams
 from t2rl.agents.sac import Actions, SoftActorCritic
 from t2rl.envs import trees
 from t2rl.policies.critics import CriticHParams
@@ -19,7 +20,7 @@ from t2rl.policies.off_policy import CrossQPolicy
 class CrossQ(SoftActorCritic):
     """Bootstraps from the critics themselves."""
 
-    hparam_groups = (CriticHParams,)
+    hparam_groups = (CriticHParams, FusedHParams)
     policy_class = CrossQPolicy
 
     def _values(

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from t2rl.agent import Agent, Model, State
+from t2rl.agents import fused
 from t2rl.agents.parts.acceleration import AccelerationHParams, graphed
 from t2rl.agents.parts.collector import Collector, CollectorHParams
 from t2rl.agents.parts.compiler import Compiler
@@ -86,6 +87,12 @@ class EnvAgent(Agent, metaclass=_Constructing):
         self.context, self.policy, self.train_steps = problem.context, policy, train_steps
         self.collector = Collector(problem, policy, train_steps)
         self._compiler = Compiler(self.context, self.collector)
+        # A user's agent may take gradients of gradients, which the kernels lack.
+        self._shares_patches = is_built_in(type(self)) and fused.cover_pictures(
+            policy, self.context
+        )
+        if self._shares_patches:
+            self.collector.unroll = fused.by_distinct_patches(self.collector.unroll)
 
     @property
     def step(self) -> int:
@@ -102,7 +109,7 @@ class EnvAgent(Agent, metaclass=_Constructing):
             loss: Takes tensors, within dicts and tuples too, and floats, which may arrive as
                 tensors. It returns tensors, and takes no optimiser's step itself.
         """
-        return self._compiler(loss)
+        return fused.by_distinct_patches(loss) if self._shares_patches else self._compiler(loss)
 
     def graphed(self, update: Callable[..., Any]) -> Callable[..., Any]:
         """Returns `update`, which on a GPU may be replayed as a CUDA graph; see `cuda_graph`.

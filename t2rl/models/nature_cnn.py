@@ -1,5 +1,8 @@
 """The convolutional network of Mnih et al., "Human-level control..." (Nature, 2015)."""
 
+import contextvars
+from collections.abc import Callable
+
 import gymnasium
 import torch
 
@@ -8,7 +11,12 @@ from t2rl.envs.pictures import SMALLEST_SIDE, picture_shape
 from t2rl.errors import IncompatibleError
 
 _STRIDE = 4
-_MOST_PIXEL_VALUE = 255
+MOST_PIXEL_VALUE = 255
+
+# While an agent has set it, it is asked first for a model's features, given its runs of pixels.
+SHORTCUT: contextvars.ContextVar[Callable[..., torch.Tensor | None] | None] = (
+    contextvars.ContextVar("shortcut", default=None)
+)
 
 
 @registry.register_model
@@ -45,28 +53,39 @@ class NatureCNN(torch.nn.Module):
         self.linear = torch.nn.Linear(64 * rows * columns, self.output_size)
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
-        features = self._blocks(observations)
-        for convolution in self.convolutions:
-            features = convolution(features).relu_()
+        runs = self._runs(observations)
+        shortcut = None if torch.compiler.is_compiling() else SHORTCUT.get()
+        if shortcut and runs.dtype == torch.uint8 and (known := shortcut(self, runs)) is not None:
+            return known
+        features = _blocks(runs)
+        for depth, convolution in enumerate(self.convolutions):
+            outputs = convolution(features.permute(0, 3, 1, 2))
+            features = self.activated(depth, outputs.permute(0, 2, 3, 1))
         # In the order of memory, so that nothing is copied.
-        return self.linear(features.permute(0, 2, 3, 1).flatten(1)).relu_()
+        return self.activated(len(self.convolutions), self.linear(features.flatten(1)))
 
-    def _blocks(self, pictures: torch.Tensor) -> torch.Tensor:
-        """Returns [batch, channels * 16, height / 4, width / 4], stored channels last."""
+    def activated(self, depth: int, outputs: torch.Tensor) -> torch.Tensor:
+        """Returns what becomes of a layer's outputs, whose last axis is their channel."""
+        return outputs.relu_()
+
+    def _runs(self, pictures: torch.Tensor) -> torch.Tensor:
+        """Returns [batch, channels, height / 4, 4, width / 4, 4]."""
         channels, height, width, channels_last = self._shape
         if channels_last:
             pictures = pictures.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
         rows, columns = height // _STRIDE, width // _STRIDE
-        runs = pictures[..., : rows * _STRIDE, : columns * _STRIDE].reshape(
+        return pictures[..., : rows * _STRIDE, : columns * _STRIDE].reshape(
             -1, channels, rows, _STRIDE, columns, _STRIDE
         )
-        # Four bytes move faster as one number. ONNX has no such view.
-        packs = runs.dtype == torch.uint8 and not torch.compiler.is_exporting()
-        if packs:
-            runs = runs.contiguous().view(torch.int32)
-        blocks = runs.permute(0, 2, 4, 1, 3, 5).flatten(3)
-        if packs:
-            blocks = blocks.contiguous().view(torch.uint8)
-        if blocks.dtype == torch.uint8:
-            blocks = blocks.float().mul_(1 / _MOST_PIXEL_VALUE)
-        return blocks.permute(0, 3, 1, 2)
+
+
+def _blocks(runs: torch.Tensor) -> torch.Tensor:
+    """Returns [batch, height / 4, width / 4, channels * 16]."""
+    # Four bytes move faster as one number. ONNX has no such view.
+    packs = runs.dtype == torch.uint8 and not torch.compiler.is_exporting()
+    if packs:
+        runs = runs.contiguous().view(torch.int32)
+    blocks = runs.permute(0, 2, 4, 1, 3, 5).flatten(3)
+    if packs:
+        blocks = blocks.contiguous().view(torch.uint8)
+    return blocks.float().mul_(1 / MOST_PIXEL_VALUE) if blocks.dtype == torch.uint8 else blocks

@@ -35,11 +35,8 @@ class NormedCNN(NatureCNN):
         super().__init__(observation_space, action_space, hparams)
         self.norms = torch.nn.ModuleList(map(torch.nn.LayerNorm, (32, 64, 64, self.output_size)))
 
-    def forward(self, observations: torch.Tensor) -> torch.Tensor:
-        features = self._blocks(observations).permute(0, 2, 3, 1)
-        for convolution, norm in zip(self.convolutions, self.norms, strict=False):
-            features = norm(convolution(features.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)).relu()
-        return self.norms[-1](self.linear(features.flatten(1))).relu()
+    def activated(self, depth: int, outputs: torch.Tensor) -> torch.Tensor:
+        return self.norms[depth](outputs).relu()
 
 
 @registry.register_model("normed_grid_cnn")

@@ -163,5 +163,10 @@ class ProductsTest(parameterized.TestCase):
             products.multiply(left, right, out := within_nans(rows, columns))
             np.testing.assert_array_equal(out, left @ right)
             self.assertEqual(np.isfinite(out.base).sum(), out.size)
-        with self.assertRaises((ValueError, RuntimeError)):
-            products.multiply(within_nans(2, 3), within_nans(4, 2), within_nans(2, 2))
+            left, right, out = (each.copy() for each in (left, right, out * 0))
+            products.multiply(left, right, out)
+            np.testing.assert_array_equal(out, left @ right)
+        for columns in (1, 2):
+            with self.assertRaises((ValueError, RuntimeError)):
+                shapes = (2, 3), (4, columns), (2, columns)
+                products.multiply(*(within_nans(*each).copy() for each in shapes))

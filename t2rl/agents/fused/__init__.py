@@ -1,4 +1,4 @@
-"""Acting and updates for the built-in `mlp` on a CPU, with gradients worked out by hand."""
+"""Acting and updates for the built-in models on a CPU, with gradients worked out by hand."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,8 @@ from t2rl.agents.parts.acceleration import AccelerationHParams, FusedHParams
 from t2rl.env_problem import EnvProblem
 from t2rl.hparams.groups import is_built_in
 from t2rl.models.mlp import MLP, MLPHParams
-from t2rl.models.normed import NormedMLP
+from t2rl.models.nature_cnn import SHORTCUT, NatureCNN
+from t2rl.models.normed import NormedCNN, NormedMLP
 from t2rl.optimizers import OptimizerHParams
 from t2rl.policies.acting_policy import ActingPolicy
 from t2rl.policies.actor_critic import ActorCritic
@@ -48,6 +49,39 @@ def cover(policy: ActingPolicy, context: Context) -> bool:
         and not (optimizer.weight_decay or acceleration.mixed_precision or acceleration.compile)
         and policy.heads == 1
     )
+
+
+def cover_pictures(policy: ActingPolicy, context: Context) -> bool:
+    """Says whether the run wants the kernels, and has a built-in model with a `nature_cnn`."""
+    acceleration = context.read(AccelerationHParams)
+    return (
+        is_built_in(policy.model)
+        and any(isinstance(each, NatureCNN) for each in policy.modules())
+        and context.read(FusedHParams).fused
+        and policy.device.type == "cpu"
+        and not (acceleration.mixed_precision or acceleration.compile)
+    )
+
+
+def by_distinct_patches(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `function`, within which a `nature_cnn` computes each distinct patch once."""
+    # Imported late, since it loads numba.
+    from t2rl.agents.fused.pictures import features
+
+    def shortcut(model: NatureCNN, runs: torch.Tensor) -> torch.Tensor | None:
+        is_plain = type(model) in (NatureCNN, NormedCNN) and not any(
+            map(has_hooks, model.modules())
+        )
+        return features(model, runs) if is_plain else None
+
+    def call(*arguments: Any) -> Any:
+        token = SHORTCUT.set(shortcut)
+        try:
+            return function(*arguments)
+        finally:
+            SHORTCUT.reset(token)
+
+    return call
 
 
 def without_memory(forward: Callable[..., torch.Tensor]) -> Callable[..., Any]:

@@ -15,6 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from t2rl.agents.fused.kernels import kernel
 from t2rl.runtime.jit import compiled
 
 _HAS_WIDE_REGISTERS = torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -22,17 +23,36 @@ _FLOAT_BYTES, _LANES = 4, 16
 # Rows and columns of the results that are summed in registers together.
 _WIDE, _NARROW = (6, 4 * _LANES), (8, _LANES)
 # Beyond this, the factors leave the cache, and torch's blocking pays.
-_LONGEST_SUM = 2048
+_LONGEST_SUM = 4096
 
 
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Sets `out` to `left @ right`, all [stack, rows, columns]. Any of them may be transposed."""
     if not _HAS_WIDE_REGISTERS or left.shape[2] > _LONGEST_SUM or torch.get_num_threads() > 1:
         torch.bmm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(out))
-    elif out.strides[2] == _FLOAT_BYTES:
-        _tiled()(left, right, out)
-    else:
+    elif out.shape[2] == 1 and left.flags.c_contiguous and right.flags.c_contiguous:
+        _by_vector(left, right[..., 0], out)
+    elif out.shape[1] <= _LANES < out.shape[2] and right.strides[2] != _FLOAT_BYTES:
+        # For a few rows, turning the result is less work than turning the right factor.
+        turned = np.empty(out.mT.shape, np.float32)
+        _tiled()(right.mT, left.mT, turned)
+        out[:] = turned.mT
+    elif out.strides[2] != _FLOAT_BYTES or out.strides[1] == _FLOAT_BYTES:
         _tiled()(right.mT, left.mT, out.mT)
+    else:
+        _tiled()(left, right, out)
+
+
+@kernel
+def _by_vector(lefts: np.ndarray, vectors: np.ndarray, outs: np.ndarray) -> None:
+    if lefts.shape[:2] != outs.shape[:2] or vectors.shape != lefts.shape[::2]:
+        raise ValueError("The shapes of a product do not fit.")
+    for copy in range(len(lefts)):
+        for row in range(lefts.shape[1]):
+            total = np.float32(0)
+            for at in range(lefts.shape[2]):
+                total += lefts[copy, row, at] * vectors[copy, at]
+            outs[copy, row, 0] = total
 
 
 @functools.cache
