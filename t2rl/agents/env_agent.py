@@ -87,12 +87,14 @@ class EnvAgent(Agent, metaclass=_Constructing):
         self.context, self.policy, self.train_steps = problem.context, policy, train_steps
         self.collector = Collector(problem, policy, train_steps)
         self._compiler = Compiler(self.context, self.collector)
+        self._prepare_loss: Callable[..., Any] = self._compiler.prepared
         # A user's agent may take gradients of gradients, which the kernels lack.
-        self._shares_patches = is_built_in(type(self)) and fused.cover_pictures(
-            policy, self.context
-        )
-        if self._shares_patches:
-            self.collector.unroll = fused.by_distinct_patches(self.collector.unroll)
+        if is_built_in(type(self)) and fused.cover_pictures(policy, self.context):
+            # Imported late, since it loads numba.
+            from t2rl.agents.fused.pictures import by_distinct_patches
+
+            self._prepare_loss = by_distinct_patches
+            self.collector.unroll = by_distinct_patches(self.collector.unroll)
 
     @property
     def step(self) -> int:
@@ -109,7 +111,7 @@ class EnvAgent(Agent, metaclass=_Constructing):
             loss: Takes tensors, within dicts and tuples too, and floats, which may arrive as
                 tensors. It returns tensors, and takes no optimiser's step itself.
         """
-        return fused.by_distinct_patches(loss) if self._shares_patches else self._compiler(loss)
+        return self._prepare_loss(loss)
 
     def graphed(self, update: Callable[..., Any]) -> Callable[..., Any]:
         """Returns `update`, which on a GPU may be replayed as a CUDA graph; see `cuda_graph`.

@@ -55,7 +55,7 @@ class NatureCNN(torch.nn.Module):
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         runs = self._runs(observations)
         shortcut = None if torch.compiler.is_compiling() else SHORTCUT.get()
-        if shortcut and runs.dtype == torch.uint8 and (known := shortcut(self, runs)) is not None:
+        if shortcut and (known := shortcut(self, runs)) is not None:
             return known
         features = _blocks(runs)
         for depth, convolution in enumerate(self.convolutions):

@@ -145,10 +145,11 @@ class UpdatesTest(parameterized.TestCase):
 
 
 class ProductsTest(parameterized.TestCase):
-    @parameterized.parameters(True, False)
-    def test_any_shape_and_layout_is_exact_and_nothing_else_is_written(self, by_tiles):
+    @parameterized.parameters((True, 1), (True, 3), (False, 1))
+    def test_any_shape_and_layout_is_exact_and_nothing_else_is_written(self, by_tiles, threads):
         self.enter_context(mock.patch.object(products, "_HAS_WIDE_REGISTERS", by_tiles))
-        self.enter_context(mock.patch.object(torch, "get_num_threads", lambda: 1))
+        self.enter_context(mock.patch.object(torch, "get_num_threads", lambda: threads))
+        self.enter_context(mock.patch.object(products, "_LEAST_TERMS_A_THREAD", 100))
         dice = np.random.default_rng(0)
 
         def within_nans(rows, columns):

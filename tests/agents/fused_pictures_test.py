@@ -3,12 +3,12 @@ from unittest import mock
 import gymnasium
 import numpy as np
 import torch
-from absl.testing import absltest, parameterized
+from absl.testing import parameterized
 
-from t2rl.agents import fused
 from t2rl.agents.fused import pictures
-from t2rl.models.nature_cnn import NatureCNN
+from t2rl.models.nature_cnn import SHORTCUT, NatureCNN
 from t2rl.models.normed import NormedCNN
+from tests.agents.by_name import advance_to, agent_of
 
 
 def _model(kind=NatureCNN, shape=(4, 84, 84)):
@@ -44,7 +44,7 @@ class DistinctPatchesTest(parameterized.TestCase):
         model, scenes = _model(kind, shape), _sprites(count, shape)
         expected = _features_and_gradients(model, model, scenes)
         with mock.patch.object(torch.nn.Conv2d, "forward", side_effect=AssertionError):
-            found = _features_and_gradients(fused.by_distinct_patches(model), model, scenes)
+            found = _features_and_gradients(pictures.by_distinct_patches(model), model, scenes)
         for own, other in zip(found, expected, strict=True):
             torch.testing.assert_close(own, other, rtol=0, atol=1e-4 * other.abs().max().item())
 
@@ -59,11 +59,24 @@ class DistinctPatchesTest(parameterized.TestCase):
     def test_noise_floats_and_hooks_go_through_the_convolutions(self):
         model, scenes, calls = _model(), _sprites(3, (4, 84, 84)), []
         for each in (torch.randint_like(scenes, 256), scenes / 255):
-            self.assertTrue(torch.equal(fused.by_distinct_patches(model)(each), model(each)))
+            self.assertTrue(torch.equal(pictures.by_distinct_patches(model)(each), model(each)))
         model.convolutions[1].register_forward_hook(lambda *_: calls.append(1))
-        fused.by_distinct_patches(model)(scenes)
+        pictures.by_distinct_patches(model)(scenes)
         self.assertLen(calls, 1)
 
-
-if __name__ == "__main__":
-    absltest.main()
+    @parameterized.parameters(
+        ("ppo_pixels,rollout_steps=4", False),
+        ("pqn_atari,rollout_steps=4", False),
+        ("dqn_atari,learning_starts=4,replay_size=50,batch_size=4", False),
+        ("ppo_pixels,rollout_steps=4,fused=false", True),
+    )
+    def test_agents_share_patches_in_training_only_and_unless_told_not_to(self, hparams, convolves):
+        pong = "gym_pong_no_frameskip-v4_random"
+        agent = agent_of(pong, f"{hparams},num_envs=2,train_steps=800")
+        self.addCleanup(agent.close)
+        first = next(agent.policy.parameters()).clone()
+        with mock.patch.object(pictures, "_numbered", wraps=pictures._numbered) as numbered:
+            advance_to(agent, 16)
+        self.assertEqual(numbered.called, not convolves)
+        self.assertFalse(torch.equal(first, next(agent.policy.parameters())))
+        self.assertIsNone(SHORTCUT.get())

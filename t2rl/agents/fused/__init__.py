@@ -9,8 +9,8 @@ from t2rl.agents.parts.acceleration import AccelerationHParams, FusedHParams
 from t2rl.env_problem import EnvProblem
 from t2rl.hparams.groups import is_built_in
 from t2rl.models.mlp import MLP, MLPHParams
-from t2rl.models.nature_cnn import SHORTCUT, NatureCNN
-from t2rl.models.normed import NormedCNN, NormedMLP
+from t2rl.models.nature_cnn import NatureCNN
+from t2rl.models.normed import NormedMLP
 from t2rl.optimizers import OptimizerHParams
 from t2rl.policies.acting_policy import ActingPolicy
 from t2rl.policies.actor_critic import ActorCritic
@@ -20,6 +20,8 @@ from t2rl.runtime import ranks
 from t2rl.runtime.context import Context
 
 _ACTIVATIONS: dict[object, tuple[str, ...]] = {MLP: ("relu", "tanh"), NormedMLP: ("relu",)}
+# A third of that path's work stays on one thread, whereas convolutions use them all.
+_MOST_THREADS_FOR_PATCHES = 8
 
 
 def fits(problem: EnvProblem, policy: ActorCritic) -> bool:
@@ -59,29 +61,9 @@ def cover_pictures(policy: ActingPolicy, context: Context) -> bool:
         and any(isinstance(each, NatureCNN) for each in policy.modules())
         and context.read(FusedHParams).fused
         and policy.device.type == "cpu"
+        and torch.get_num_threads() <= _MOST_THREADS_FOR_PATCHES
         and not (acceleration.mixed_precision or acceleration.compile)
     )
-
-
-def by_distinct_patches(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns `function`, within which a `nature_cnn` computes each distinct patch once."""
-    # Imported late, since it loads numba.
-    from t2rl.agents.fused.pictures import features
-
-    def shortcut(model: NatureCNN, runs: torch.Tensor) -> torch.Tensor | None:
-        is_plain = type(model) in (NatureCNN, NormedCNN) and not any(
-            map(has_hooks, model.modules())
-        )
-        return features(model, runs) if is_plain else None
-
-    def call(*arguments: Any) -> Any:
-        token = SHORTCUT.set(shortcut)
-        try:
-            return function(*arguments)
-        finally:
-            SHORTCUT.reset(token)
-
-    return call
 
 
 def without_memory(forward: Callable[..., torch.Tensor]) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ row for each number. The function and its gradients are the network's own, summe
 """
 
 import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,33 @@ import torch
 
 from t2rl.agents.fused.kernels import kernel
 from t2rl.agents.fused.products import multiply
-from t2rl.models.nature_cnn import MOST_PIXEL_VALUE, NatureCNN
+from t2rl.models.nature_cnn import MOST_PIXEL_VALUE, SHORTCUT, NatureCNN
+from t2rl.policies.network import has_hooks
 
 # With more distinct blocks, as from a camera, convolutions are as quick.
 _MOST_DISTINCT_SHARE = 0.25
 # So many windows are spelled out at a time, and stay in the cache.
-_ROWS = 256
+_ROWS_A_THREAD = 256
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def features(model: NatureCNN, runs: torch.Tensor) -> torch.Tensor | None:
-    """Returns what `model` gives for its `runs` of bytes, or None if too few of them repeat."""
+def by_distinct_patches(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `function`, within which a `nature_cnn` computes each distinct patch once."""
+
+    def call(*arguments: Any) -> Any:
+        token = SHORTCUT.set(_features)
+        try:
+            return function(*arguments)
+        finally:
+            SHORTCUT.reset(token)
+
+    return call
+
+
+def _features(model: NatureCNN, runs: torch.Tensor) -> torch.Tensor | None:
+    """Returns what `model` gives for its `runs` of pixels, or None if it should convolve them."""
+    if runs.dtype != torch.uint8 or any(map(has_hooks, model.modules())):
+        return None
     batch, channels, rows, side, columns, _ = runs.shape
     words = runs.contiguous().view(torch.int32).flatten(1).numpy()
     places = np.arange(words.shape[1]).reshape(channels, rows, side, columns)
@@ -54,40 +71,42 @@ class _WindowLayer(torch.autograd.Function):
         bias: torch.Tensor,
     ) -> torch.Tensor:
         saved.save_for_backward(table, weight)
-        saved.windows = windows
-        outputs = torch.empty(len(windows), len(weight))
-        inputs = _room(windows, weight)
-        for first in range(0, len(windows), _ROWS):
-            own = _gather(_array(table), windows[first : first + _ROWS], inputs)[None]
-            multiply(own, _array(weight).T[None], outputs.numpy()[None, first : first + _ROWS])
+        saved.windows, outputs = windows, torch.empty(len(windows), len(weight))
+        for rows, inputs in _spelled_out(table, windows):
+            multiply(inputs, _array(weight).mT, _array(outputs[rows]))
         return outputs.add_(bias)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(saved: Any, of_outputs: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (table, weight), windows = saved.saved_tensors, saved.windows
-        of_table = torch.zeros_like(table) if saved.needs_input_grad[0] else None
-        of_weight, part, inputs = torch.empty(weight.shape), None, _room(windows, weight)
-        for first in range(0, len(windows), _ROWS):
-            rows = slice(first, first + _ROWS)
-            slopes = _array(of_outputs[rows])[None]
-            own = _gather(_array(table), windows[rows], inputs)[None]
-            part = torch.empty_like(of_weight) if first else of_weight
-            multiply(slopes.mT, own, part.numpy()[None])
-            if first:
-                of_weight += part
+        of_table = np.zeros(table.shape, np.float32) if saved.needs_input_grad[0] else None
+        of_weight, part = torch.empty(weight.shape), torch.empty(weight.shape)
+        for rows, inputs in _spelled_out(table, windows):
+            slopes = _array(of_outputs[rows])
+            multiply(slopes.mT, inputs, _array(part if rows.start else of_weight))
+            if rows.start:
+                _array(of_weight)[:] += _array(part)
             if of_table is not None:
-                multiply(slopes, _array(weight)[None], own)
-                _scatter(own[0], windows[rows], of_table.numpy())
-        return of_table, None, of_weight, of_outputs.sum(0)
+                multiply(slopes, _array(weight), out=inputs)
+                _scatter(inputs[0], windows[rows], of_table)
+        of_inputs = None if of_table is None else torch.from_numpy(of_table)
+        return of_inputs, None, of_weight, of_outputs.sum(0)
 
 
-def _array(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+def _spelled_out(table: torch.Tensor, windows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yields some of the windows at a time, and their inputs, which the next ones overwrite."""
+    most = _ROWS_A_THREAD * torch.get_num_threads()
+    inputs = _array(torch.empty(min(len(windows), most), windows.shape[1] * table.shape[1]))
+    for first in range(0, len(windows), most):
+        rows = slice(first, first + most)
+        own = inputs[:, : len(windows[rows])]
+        _gather(_array(table)[0], windows[rows], own[0])
+        yield rows, own
 
 
-def _room(windows: np.ndarray, weight: torch.Tensor) -> np.ndarray:
-    return torch.empty(min(len(windows), _ROWS), weight.shape[1]).numpy()
+def _array(matrix: torch.Tensor) -> np.ndarray:
+    return matrix.detach().contiguous().numpy()[None]
 
 
 @functools.cache
@@ -135,13 +154,12 @@ def _numbered(
 
 
 @kernel
-def _gather(table: np.ndarray, windows: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """Returns the first rows of `room`, with the rows of `table` that each window lists."""
-    cells = room.reshape(-1, table.shape[1])
+def _gather(table: np.ndarray, windows: np.ndarray, inputs: np.ndarray) -> None:
+    """Fills `inputs` with the rows of `table` that each window lists."""
+    cells = inputs.reshape(-1, table.shape[1])
     for cell, number in enumerate(windows.ravel()):
         for at in range(table.shape[1]):
             cells[cell, at] = table[np.uint64(number), at]
-    return room[: len(windows)]
 
 
 @kernel

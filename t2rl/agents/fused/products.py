@@ -1,10 +1,13 @@
-"""Products of small float32 matrices.
+"""Products of float32 matrices.
 
 torch's library leaves half of each register unused on AMD's processors with AVX-512, and is slow
-with thin matrices. So there, and on Intel's, one thread multiplies by tiles that LLVM compiles.
+with thin matrices. So there, and on Intel's, they are multiplied by tiles that LLVM compiles.
 """
 
+import concurrent.futures
 import functools
+import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -24,23 +27,49 @@ _FLOAT_BYTES, _LANES = 4, 16
 _WIDE, _NARROW = (6, 4 * _LANES), (8, _LANES)
 # Beyond this, the factors leave the cache, and torch's blocking pays.
 _LONGEST_SUM = 4096
+# A tenth of a millisecond's work, which repays waking a thread.
+_LEAST_TERMS_A_THREAD = 8_000_000
 
 
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Sets `out` to `left @ right`, all [stack, rows, columns]. Any of them may be transposed."""
-    if not _HAS_WIDE_REGISTERS or left.shape[2] > _LONGEST_SUM or torch.get_num_threads() > 1:
+    if not _HAS_WIDE_REGISTERS or left.shape[2] > _LONGEST_SUM:
         torch.bmm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(out))
     elif out.shape[2] == 1 and left.flags.c_contiguous and right.flags.c_contiguous:
         _by_vector(left, right[..., 0], out)
     elif out.shape[1] <= _LANES < out.shape[2] and right.strides[2] != _FLOAT_BYTES:
         # For a few rows, turning the result is less work than turning the right factor.
         turned = np.empty(out.mT.shape, np.float32)
-        _tiled()(right.mT, left.mT, turned)
+        _on_threads(right.mT, left.mT, turned)
         out[:] = turned.mT
     elif out.strides[2] != _FLOAT_BYTES or out.strides[1] == _FLOAT_BYTES:
-        _tiled()(right.mT, left.mT, out.mT)
+        _on_threads(right.mT, left.mT, out.mT)
     else:
-        _tiled()(left, right, out)
+        _on_threads(left, right, out)
+
+
+def _on_threads(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """Shares a large product among as many threads as torch has. They change no rounding."""
+    threads = min(torch.get_num_threads(), out.size * left.shape[2] // _LEAST_TERMS_A_THREAD)
+    if threads < 2:
+        return _tiled()(left, right, out)
+    rows, columns = out.shape[1:]
+    size = math.ceil(max(rows, columns) / threads / _WIDE[1]) * _WIDE[1]
+    pieces = [slice(first, first + size) for first in range(0, max(rows, columns), size)]
+    own, *others = [
+        (left[:, at], right, out[:, at]) if rows > columns else (left, right[..., at], out[..., at])
+        for at in pieces
+    ]
+    running = [_helpers(os.getpid()).submit(_tiled(), *each) for each in others]
+    _tiled()(*own)
+    for each in running:
+        each.result()
+
+
+@functools.cache
+def _helpers(process: int) -> concurrent.futures.ThreadPoolExecutor:
+    """A forked `process` needs threads of its own."""
+    return concurrent.futures.ThreadPoolExecutor()
 
 
 @kernel
