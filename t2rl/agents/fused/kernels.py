@@ -48,20 +48,19 @@ def activate(values: np.ndarray, biases: np.ndarray, kind: int) -> None:
 @kernel
 def pull_back(gradients: np.ndarray, values: np.ndarray, of_biases: np.ndarray, kind: int) -> None:
     """Takes `gradients` back through `activate`, which gave `values`, and sums them by column."""
+    # A view of each row would cost more than its work.
+    slopes, outputs = gradients.reshape(-1), values.reshape(-1)
+    if kind == TANH:
+        for at in range(len(slopes)):
+            slopes[at] *= _ONE - outputs[at] * outputs[at]
+    elif kind == RELU:
+        for at in range(len(slopes)):
+            slopes[at] = slopes[at] if outputs[at] > 0 else _ZERO
+    of_biases[:] = 0
     for copy in range(len(values)):
-        sums = of_biases[copy]
-        for at in range(len(sums)):
-            sums[at] = 0
         for row in range(values.shape[1]):
-            own, value = gradients[copy, row], values[copy, row]
-            if kind == TANH:
-                for at in range(len(own)):
-                    own[at] *= _ONE - value[at] * value[at]
-            elif kind == RELU:
-                for at in range(len(own)):
-                    own[at] = own[at] if value[at] > 0 else _ZERO
-            for at in range(len(own)):
-                sums[at] += own[at]
+            for at in range(values.shape[2]):
+                of_biases[copy, at] += gradients[copy, row, at]
 
 
 @kernel
@@ -86,27 +85,27 @@ def categorical_loss(
 ) -> float:
     """Fills `log_ratios` and the first columns of `gradients`. Returns the mean policy loss."""
     copies, rows, count, total = len(outputs), outputs.shape[1], masks.shape[1], 0.0
+    logits, masses = np.empty(count, np.float32), np.empty(count, np.float32)
     for row in range(rows):
         for copy in range(copies):
-            sample = row * copies + copy
-            logits, slopes, allowed = outputs[copy, row], gradients[copy, row], masks[sample]
-            top, mass, moment = _FORBIDDEN, _ZERO, _ZERO
+            sample, top, mass, moment = row * copies + copy, _FORBIDDEN, _ZERO, _ZERO
             for at in range(count):
-                logits[at] = logits[at] if allowed[at] else _FORBIDDEN
+                logits[at] = outputs[copy, row, at] if masks[sample, at] else _FORBIDDEN
                 top = logits[at] if logits[at] > top else top
             for at in range(count):
                 logits[at] -= top
-                slopes[at] = np.exp(logits[at])
-                mass += slopes[at]
-                moment += slopes[at] * logits[at]
+                masses[at] = np.exp(logits[at])
+                mass += masses[at]
+                moment += masses[at] * logits[at]
             weight, action = weights[sample], actions[sample]
             log_ratios[sample] = (logits[action] - np.log(mass) - old_log_probs[sample]) * weight
             loss, slope = _clipped(log_ratios[sample], advantages[sample], clip_range)
             total += loss
             for at in range(count):
-                chance = slopes[at] / mass
+                chance = masses[at] / mass
                 spread = entropy_weight * chance * (logits[at] - moment / mass)
-                slopes[at] = (slope * ((at == action) - chance) + spread) * (weight / rows)
+                own = slope * ((at == action) - chance) + spread
+                gradients[copy, row, at] = own * (weight / rows)
     return total / (rows * copies)
 
 

@@ -1,7 +1,7 @@
 """Products of float32 matrices.
 
 torch's library leaves half of each register unused on AMD's processors with AVX-512, and is slow
-with thin matrices. So there, and on Intel's, they are multiplied by tiles that LLVM compiles.
+with small and thin matrices. So with AVX2 or AVX-512, tiles that LLVM compiles do the work.
 """
 
 import concurrent.futures
@@ -21,10 +21,13 @@ from numba.extending import intrinsic
 from t2rl.agents.fused.kernels import kernel
 from t2rl.runtime.jit import compiled
 
-_HAS_WIDE_REGISTERS = torch.backends.cpu.get_cpu_capability() == "AVX512"
-_FLOAT_BYTES, _LANES = 4, 16
+_CAPABILITY = torch.backends.cpu.get_cpu_capability()
+_HAS_WIDE_REGISTERS = _CAPABILITY in ("AVX2", "AVX512")
+_FLOAT_BYTES = 4
+# The floats in a register, and how many registers a tile can spare for each of its rows.
+_LANES, _REGISTERS = (16, 4) if _CAPABILITY == "AVX512" else (8, 2)
 # Rows and columns of the results that are summed in registers together.
-_WIDE, _NARROW = (6, 4 * _LANES), (8, _LANES)
+_WIDE, _NARROW = (6, _REGISTERS * _LANES), (8, _LANES)
 # Beyond this, the factors leave the cache, and torch's blocking pays.
 _LONGEST_SUM = 4096
 # A tenth of a millisecond's work, which repays waking a thread.
@@ -50,8 +53,8 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
 
 def _on_threads(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Shares a large product among as many threads as torch has. They change no rounding."""
-    threads = min(torch.get_num_threads(), out.size * left.shape[2] // _LEAST_TERMS_A_THREAD)
-    if threads < 2:
+    useful = out.size * left.shape[2] // _LEAST_TERMS_A_THREAD
+    if useful < 2 or (threads := min(useful, torch.get_num_threads())) < 2:
         return _tiled()(left, right, out)
     rows, columns = out.shape[1:]
     size = math.ceil(max(rows, columns) / threads / _WIDE[1]) * _WIDE[1]
@@ -102,7 +105,7 @@ def _by_tiles(lefts: np.ndarray, rights: np.ndarray, outs: np.ndarray) -> None:
     for copy in range(stack):
         first = 0
         while first < columns:
-            is_wide = columns - first > 2 * _NARROW[1]
+            is_wide = columns - first >= _WIDE[1]
             last = min(first + (_WIDE[1] if is_wide else _NARROW[1]), columns)
             left, strip, out = lefts[copy], rights[copy, :, first:last], outs[copy, :, first:last]
             if strip.strides[1] != _FLOAT_BYTES:
@@ -172,14 +175,16 @@ def _repeated(builder: Any, value: Any, width: int) -> Any:
     return _shuffled(builder, one, one, [0] * width)
 
 
-def _tile(height: int, width: int) -> Any:
-    """Returns what multiplies `height` rows by a strip of at most `width` columns."""
+def _tile(height: int, width: int, is_full: bool) -> Any:
+    """Returns what multiplies `height` rows by a strip of `width` columns, or fewer if not full."""
 
     def write(context: Any, builder: Any, signature: Any, values: Any) -> None:
         matrix = functools.partial(_Matrix, context, builder)
         left, strip, out = map(matrix, signature.args[:3], values)
         rows = [out.near(0, values[3], offset) for offset in range(height)]
         lanes, vector = out.lanes(1, _ZERO, width), ir.VectorType(ir.FloatType(), width)
+        # Masks are slow without AVX-512, and LLVM leaves out one that is all true.
+        lanes = lanes.type([1] * width) if is_full else lanes
         sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
         with cgutils.for_range(builder, left.shape[1]) as loop:
             factors = strip.load(lanes, loop.index, _ZERO)
@@ -199,8 +204,8 @@ def _write_turn(context: Any, builder: Any, signature: Any, values: Any) -> None
     (row, column), half = values[2:], _LANES // 2
     lanes = source.lanes(0, row, _LANES)
     lines = [source.load(lanes, row, source.near(1, column, at)) for at in range(_LANES)]
-    # Four perfect shuffles transpose sixteen lines.
-    for _ in range(4):
+    # n perfect shuffles transpose 2**n lines.
+    for _ in range(int(math.log2(_LANES))):
         lines = [
             _shuffled(builder, *pair, [start + at // 2 + at % 2 * _LANES for at in range(_LANES)])
             for pair in zip(lines[:half], lines[half:], strict=True)
@@ -212,5 +217,5 @@ def _write_turn(context: Any, builder: Any, signature: Any, values: Any) -> None
         target.store(lines[at], lanes, target.near(0, row, at), column)
 
 
-_wide_tile, _narrow_tile = _tile(*_WIDE), _tile(*_NARROW)
+_wide_tile, _narrow_tile = _tile(*_WIDE, is_full=True), _tile(*_NARROW, is_full=False)
 _turn: Any = intrinsic(lambda _, old, new, row, at: (types.void(old, new, row, at), _write_turn))
