@@ -15,9 +15,8 @@ import torch
 from absl import app, flags
 from stable_baselines3.common import env_util, vec_env
 
+from benchmarks.agents import agent_of, seconds_to
 from benchmarks.reporting import report
-from t2rl.trainer.plan import resolve
-from t2rl.trainer.request import make_request
 
 
 def peer_cart_pole(seed: int) -> stable_baselines3.PPO:
@@ -118,17 +117,13 @@ def main(_: list[str]) -> None:
     torch.set_num_threads(1)
     for name in _CHOSEN.value:
         problem_name, hparams, make_peer, steps, target, peer_name = _COMPARISONS[name]
-        plan = resolve(make_request(problem=problem_name, hparams=hparams, device="cpu"))
-        problem, peer = plan.make_problem(), make_peer(0)
-        agent = plan.agent_class(problem, plan.agent_class.make_policy(problem, plan.model), 10**7)
+        agent, peer = agent_of(problem_name, hparams), make_peer(0)
         ours, theirs = [], []
         for turn in range(1, _TURNS.value + 2):
+            ours.append(seconds_to(agent, turn * steps))
             started = time.process_time()
-            while agent.step < turn * steps:
-                agent.advance()
-            ours.append((middle := time.process_time()) - started)
             peer.learn(steps, reset_num_timesteps=False)
-            theirs.append(time.process_time() - middle)
+            theirs.append(time.process_time() - started)
         assert agent.step == peer.num_timesteps
         agent.close()
         for side, seconds in (("t2rl", ours), (peer_name, theirs)):

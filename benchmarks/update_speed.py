@@ -9,11 +9,10 @@ import torch
 from absl import app
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from benchmarks.agents import agent_of
 from benchmarks.reporting import report
 from t2rl.agents.fused import layers
 from t2rl.agents.fused.products import multiply
-from t2rl.trainer.plan import resolve
-from t2rl.trainer.request import make_request
 
 _PLAIN, _COMPILED = ",fused=false,compile=false", ",compile=true"
 _TWINS = ("sac", f"sac{_PLAIN}", f"sac{_COMPILED}", "td3", f"td3{_PLAIN}", "crossq,compile=false")
@@ -58,9 +57,7 @@ class _Products(TorchDispatchMode):
 
 
 def _one_update(problem_name: str, hparams: str, name: str) -> Callable[[], object]:
-    plan = resolve(make_request(problem=problem_name, hparams=hparams, device="cpu"))
-    problem = plan.make_problem()
-    agent = plan.agent_class(problem, plan.agent_class.make_policy(problem, plan.model), 10**6)
+    agent = agent_of(problem_name, hparams)
     with mock.patch.object(agent, name, wraps=getattr(agent, name)) as update:
         while not update.called:
             agent.advance()

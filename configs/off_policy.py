@@ -78,6 +78,22 @@ def sac_mujoco() -> HParams:
 
 
 @registry.register_hparams
+def sac_half_cheetah() -> HParams:
+    """HalfCheetah: `sac_mujoco`, with a shorter horizon and more updates, for 1.2M steps."""
+    return updated(
+        sac_mujoco(),
+        model="normed_mlp",
+        train_steps=1_200_000,
+        replay_size=1_000_000,
+        num_envs=12,
+        train_frequency=3,
+        # No episode ends early, so there is no fall to foresee or to be wary of.
+        discount=0.98,
+        pessimism=0.0,
+    )
+
+
+@registry.register_hparams
 def sac_box2d() -> HParams:
     """LunarLander and BipedalWalker: `sac_mujoco`, for 500,000 steps."""
     return updated(sac_mujoco(), train_steps=500_000, replay_size=500_000)

@@ -12,6 +12,7 @@ import torch
 from t2rl.envs import trees
 from t2rl.hparams import HParamGroup, hparam
 from t2rl.models.mlp import MLP
+from t2rl.models.normed import NormedMLP
 from t2rl.policies.acting_policy import ActingPolicy
 from t2rl.policies.network import Tensors
 
@@ -136,8 +137,8 @@ class BatchRenorm(torch.nn.Module):
 class Critics(torch.nn.Module):
     """Two critics for each of a policy's networks.
 
-    With the model `mlp` they read the inputs themselves, and which agent it is if the policy has
-    a head for each. Any other model gets a second instance, whose features both read.
+    With `mlp` or `normed_mlp` they read the inputs themselves, and which agent it is if the policy
+    has a head for each. Any other model gets a second instance, whose features both read.
 
     Args:
         policy: Gives the spaces and the model.
@@ -154,7 +155,7 @@ class Critics(torch.nn.Module):
             policy.action_space,
         )
         self.encoder = agents = None
-        if policy.model is MLP and policy.inputs.space.shape:
+        if policy.model in (MLP, NormedMLP) and policy.inputs.space.shape:
             size = math.prod(policy.inputs.space.shape)
             if policy.heads > 1:
                 agents, size = torch.eye(policy.heads), size + policy.heads
