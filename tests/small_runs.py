@@ -26,6 +26,11 @@ _POOLS = ",".join(f"{name}={value}" for name, value in fixtures.SMALL_POOLS.item
 # The problem, the hparams and the steps.
 RUNS = {
     "ppo": ("cart_pole", f"{_CONTROL},rollout_steps=16", 6400),
+    "overlapped_ppo": (
+        "cart_pole",
+        f"ppo,agent=overlapped_ppo,{_CONTROL},rollout_steps=16,num_epochs=2,batch_size=32",
+        1600,
+    ),
     "dqn": ("cart_pole", f"dqn,{_CONTROL},replay_size=200,learning_starts=100,batch_size=8", 4800),
     "sac": ("pendulum", f"sac,{_TWINS}", 480),
     "td3": ("pendulum", f"td3,{_TWINS}", 480),

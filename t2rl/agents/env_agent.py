@@ -85,15 +85,15 @@ class EnvAgent(Agent, metaclass=_Constructing):
 
     def __init__(self, problem: EnvProblem, policy: Any, train_steps: int) -> None:
         self.context, self.policy, self.train_steps = problem.context, policy, train_steps
-        self.collector = Collector(problem, policy, train_steps)
+        self.collector = Collector(problem, self._policy_to_play(problem), train_steps)
         self._compiler = Compiler(self.context, self.collector)
-        self._prepare_loss: Callable[..., Any] = self._compiler.prepared
+        self._by_patches: Callable[..., Any] | None = None
         # A user's agent may take gradients of gradients, which the kernels lack.
         if is_built_in(type(self)) and fused.cover_pictures(policy, self.context):
             # Imported late, since it loads numba.
             from t2rl.agents.fused.pictures import by_distinct_patches
 
-            self._prepare_loss = by_distinct_patches
+            self._by_patches = by_distinct_patches
             self.collector.unroll = by_distinct_patches(self.collector.unroll)
 
     @property
@@ -111,7 +111,7 @@ class EnvAgent(Agent, metaclass=_Constructing):
             loss: Takes tensors, within dicts and tuples too, and floats, which may arrive as
                 tensors. It returns tensors, and takes no optimiser's step itself.
         """
-        return self._prepare_loss(loss)
+        return (self._by_patches or self._compiler)(loss)
 
     def graphed(self, update: Callable[..., Any]) -> Callable[..., Any]:
         """Returns `update`, which on a GPU may be replayed as a CUDA graph; see `cuda_graph`.
@@ -139,6 +139,10 @@ class EnvAgent(Agent, metaclass=_Constructing):
 
     def close(self) -> None:
         self.collector.close()
+
+    def _policy_to_play(self, problem: EnvProblem) -> ActingPolicy:
+        """Returns the policy that the collector plays."""
+        return self.policy
 
     def _changes(self, name: str, value: object) -> bool:
         if isinstance(value, _SCALARS):

@@ -156,33 +156,11 @@ class PPO(EnvAgent):
             review: Sees the rollout first, and returns the one to learn from, as with a bonus
                 added to its rewards.
         """
-        hparams, collector, first_step = self.hparams, self.collector, self.step
-        # Batch normalisation cannot learn from one sample.
-        left = max(collector.steps_left(), 2 if collector.env.num_envs == 1 else 1)
-        steps = min(self._rollout_steps, left + -left % self._sequence_length)
-        rollout = collector.rollout(steps)
+        collector, first_step = self.collector, self.step
+        rollout = self._next_rollout()
         samples, entropy = self._samples(review(rollout) if review else rollout)
-
-        # A run's last rollout can be short, and must not undo the others with a noisy update.
-        share, progress = steps / self._rollout_steps, first_step / self.train_steps
-        learning_rate = self.optimization.schedule(first_step, self.step, scale=share)
-        clip_range = schedules.interpolate(
-            hparams.clip_range_schedule, hparams.clip_range, 0.0, progress
-        )
-        entropy_weight = hparams.entropy_weight_at(progress)
-        for batches in self._epochs(samples):
-            losses = [self._update(batch, clip_range, entropy_weight) for batch in batches]
-            if hparams.max_kl is not None and _kl(losses) > hparams.max_kl:
-                break
-        return {
-            **collector.metrics(),
-            "entropy": entropy.item(),
-            "policy_loss": float(sum(each.policy for each in losses)) / len(losses),
-            "value_loss": float(sum(each.value for each in losses)) / len(losses),
-            "kl": _kl(losses),
-            "explained_variance": _explained_variance(samples),
-            "learning_rate": learning_rate,
-        }
+        learnt = self._make_passes(samples, first_step, self.step, collector.generator)
+        return {**collector.metrics(), "entropy": entropy.item(), **learnt}
 
     def descend_aside(self, loss: torch.Tensor) -> None:
         """Takes one step of PPO's own optimiser down another loss, as `review` may.
@@ -195,6 +173,36 @@ class PPO(EnvAgent):
         self.optimization.descend(loss, copies=self.policy.copies)
         for each, gradient in gradients:
             each.grad = gradient
+
+    def _next_rollout(self) -> Rollout:
+        collector = self.collector
+        # Batch normalisation cannot learn from one sample.
+        left = max(collector.steps_left(), 2 if collector.env.num_envs == 1 else 1)
+        return collector.rollout(min(self._rollout_steps, left + -left % self._sequence_length))
+
+    def _make_passes(
+        self, samples: Samples, first_step: int, last_step: int, shuffler: np.random.Generator
+    ) -> Metrics:
+        """Makes the passes over what was played between two steps."""
+        hparams, progress = self.hparams, first_step / self.train_steps
+        # A run's last rollout can be short, and must not undo the others with a noisy update.
+        share = len(samples.values) / self._rollout_steps
+        learning_rate = self.optimization.schedule(first_step, last_step, scale=share)
+        clip_range = schedules.interpolate(
+            hparams.clip_range_schedule, hparams.clip_range, 0.0, progress
+        )
+        entropy_weight = hparams.entropy_weight_at(progress)
+        for batches in self._epochs(samples, shuffler):
+            losses = [self._update(batch, clip_range, entropy_weight) for batch in batches]
+            if hparams.max_kl is not None and _kl(losses) > hparams.max_kl:
+                break
+        return {
+            "policy_loss": float(sum(each.policy for each in losses)) / len(losses),
+            "value_loss": float(sum(each.value for each in losses)) / len(losses),
+            "kl": _kl(losses),
+            "explained_variance": _explained_variance(samples),
+            "learning_rate": learning_rate,
+        }
 
     def _samples(self, rollout: Rollout) -> tuple[Samples, torch.Tensor]:
         """Estimates the advantages. Returns what there is to learn from, and the mean entropy."""
@@ -239,7 +247,9 @@ class PPO(EnvAgent):
         )
         return samples, entropy.mean() if acting is None else entropy[acting].mean()
 
-    def _epochs(self, samples: Samples) -> Iterator[Iterable[Samples]]:
+    def _epochs(
+        self, samples: Samples, shuffler: np.random.Generator
+    ) -> Iterator[Iterable[Samples]]:
         """Yields the minibatches of each pass."""
         hparams, length = self.hparams, self._sequence_length
         steps = samples.values.shape[0] * samples.values.shape[1]
@@ -250,7 +260,7 @@ class PPO(EnvAgent):
             yield from itertools.repeat(whole, hparams.num_epochs)
             return
         for _ in range(hparams.num_epochs):
-            batches = minibatches(samples, parts, self.collector.generator, length)
+            batches = minibatches(samples, parts, shuffler, length)
             yield map(self._standardized, batches)
 
     def _standardized(self, batch: Samples) -> Samples:

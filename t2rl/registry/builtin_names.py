@@ -4,6 +4,7 @@ from t2rl.registry import Registries
 
 Registries.agents.declare("crossq", "t2rl.agents.crossq")
 Registries.agents.declare("dqn", "t2rl.agents.dqn")
+Registries.agents.declare("overlapped_ppo", "t2rl.agents.overlapped_ppo")
 Registries.agents.declare("ppo", "t2rl.agents.ppo")
 Registries.agents.declare("pqn", "t2rl.agents.pqn")
 Registries.agents.declare("prompt_awr", "t2rl.agents.prompt_awr")

@@ -67,6 +67,7 @@ class UpdatesTest(parameterized.TestCase):
         agent=("sac", "td3"),
         hparams=(
             {"critic_layer_norm": True, "pessimism": 0.3},
+            {"model": "normed_mlp", "pessimism": 0.0},
             {"activation": "tanh", "critic_hidden_sizes": (), "normalize_observations": True},
             {"critic_layer_norm": True, "target_noise": 0.6, **APART},
         ),
@@ -136,7 +137,7 @@ class UpdatesTest(parameterized.TestCase):
     @parameterized.parameters(
         ("pendulum", "crossq"),
         ("cart_pole", "sac"),
-        ("pendulum", "sac,model=normed_mlp"),
+        ("pendulum", "sac,model=multi_input"),
         ("pendulum", "td3,optimizer=sgd"),
         ("cart_pole", "pqn,activation=tanh"),
     )

@@ -1,4 +1,5 @@
 import shutil
+from concurrent.futures import Future, ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -30,6 +31,7 @@ RUNS = {
     "ppo_continuous": ("pendulum", f"{ENV},{PPO}", 832),
     "ppo_recurrent": ("frozen_lake", f"ppo,{ENV},{PPO},memory_size=4", 64),
     "ppo_pixels": (PONG, f"ppo_atari_zoo,{ENV},{PPO}", 32),
+    "overlapped_ppo": ("cart_pole", f"ppo,agent=overlapped_ppo,{ENV},{PPO}", 64),
     "dqn": ("cart_pole", f"dqn,{ENV},{DQN},n_step=3,double_q=true,dueling=true", 64),
     "dqn_pixels": (PONG, f"dqn,model=nature_cnn,{ENV},{DQN}", 32),
     "pqn": ("cart_pole", f"pqn,{ENV},rollout_steps=8,batch_size=8", 64),
@@ -45,6 +47,11 @@ RUNS = {
     "text": ("toy_pick", "extra_length=2,local_eval_frequency=100000", 2),
     "language_model": ("toy_alphabet", "local_eval_frequency=100000", 2),
 }
+
+
+def _on_this_thread(executor, function, *arguments):
+    (future := Future()).set_result(function(*arguments))
+    return future
 
 
 class AgentsTest(CudaTestCase):
@@ -75,6 +82,8 @@ class AgentsTest(CudaTestCase):
 
             return call
 
+        # The stand-in sees only this thread, and CUDA's guard would hold for all threads at once.
+        self.enter_context(mock.patch.object(ThreadPoolExecutor, "submit", _on_this_thread))
         for kind in (ppo.PPO, dqn.DQN, pqn.PQN, supervised.Supervised):
             self.enter_context(mock.patch.object(kind, "_descend", guarded(kind._descend)))
         for kind in (sac.SoftActorCritic, td3.TD3):

@@ -41,7 +41,7 @@ class FusedHParams(HParamGroup):
 
     fused: bool = hparam(
         True,
-        "On a CPU, train a plain mlp with compiled kernels instead of autograd.",
+        "On a CPU, train the built-in models with compiled kernels instead of torch's.",
         earlier=False,
     )
 

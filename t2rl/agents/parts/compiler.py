@@ -41,7 +41,7 @@ class Compiler:
         self._chosen: set[str] = set()
         self._has_failed = False
 
-    def prepared(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, loss: Callable[..., Any]) -> Callable[..., Any]:
         """Returns `loss`, in a form that may compile itself."""
         policy = self._collector.policy
         if self._wanted:
