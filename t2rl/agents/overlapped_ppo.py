@@ -4,11 +4,12 @@ The player's weights are always exactly one round old, so the result does not de
 is quicker.
 """
 
-import concurrent.futures
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import torch
 
 from t2rl import registry
 from t2rl.agent import Model
@@ -19,6 +20,7 @@ from t2rl.agents.ppo import PPO
 from t2rl.env_problem import EnvProblem
 from t2rl.errors import UsageError
 from t2rl.evaluation import Metrics
+from t2rl.models import stacked
 from t2rl.policies.actor_critic import ActorCritic
 
 
@@ -45,10 +47,10 @@ class OverlappedPPO(PPO):
 
     def advance(self, review: Callable[[Rollout], Rollout] | None = None) -> Metrics:
         collector, first_step = self.collector, self.step
-        collector.policy.load_state_dict(self.policy.state_dict())
+        self._refresh_player()
         # The two threads must not draw from one generator.
         shuffler = np.random.default_rng(collector.generator.integers(2**63))
-        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        with ThreadPoolExecutor(1, initializer=_without_autocast_cache) as thread:
             learning = thread.submit(self._learn_pending, shuffler)
             rollout = self._next_rollout()
         learnt = learning.result()
@@ -65,14 +67,30 @@ class OverlappedPPO(PPO):
         return update
 
     def _policy_to_play(self, problem: EnvProblem) -> ActorCritic:
-        policy = self.policy
-        player: Any = self.make_policy(problem, policy.model)
-        # Playing feeds the running moments, which learning does not read.
-        player.inputs, player.state_inputs = policy.inputs, policy.state_inputs
-        return player.to(policy.device)
+        player: Any = self.make_policy(problem, self.policy.model)
+        for name, child in self.policy.named_children():
+            # Playing feeds the running moments, which learning does not read.
+            is_shared = name in ("inputs", "state_inputs")
+            setattr(player, name, child if is_shared else stacked.copy_of(child))
+        return player.to(self.policy.device).eval()
+
+    def _refresh_player(self) -> None:
+        try:
+            self.collector.policy.load_state_dict(self.policy.state_dict())
+        except RuntimeError as error:
+            raise UsageError(
+                "The policy's layers have changed, and the copy that overlapped_ppo plays with "
+                f"can follow only their values. Use agent=ppo. {error}"
+            ) from error
 
     def _learn_pending(self, shuffler: np.random.Generator) -> Metrics:
         pending, self.pending = self.pending, {}
         if not pending:
             return {}
-        return self._make_passes(Samples(**pending["samples"]), *pending["steps"], shuffler)
+        first_step, last_step = pending["steps"]
+        return self._make_passes(Samples(**pending["samples"]), first_step, last_step, shuffler)
+
+
+def _without_autocast_cache() -> None:
+    """Acting clears that cache for all threads, which would change how gradients are rounded."""
+    torch.set_autocast_cache_enabled(False)

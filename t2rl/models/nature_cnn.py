@@ -57,15 +57,15 @@ class NatureCNN(torch.nn.Module):
         shortcut = None if torch.compiler.is_compiling() else SHORTCUT.get()
         if shortcut and (known := shortcut(self, runs)) is not None:
             return known
-        features = _blocks(runs)
+        features = _blocks(runs).permute(0, 3, 1, 2)
         for depth, convolution in enumerate(self.convolutions):
-            outputs = convolution(features.permute(0, 3, 1, 2))
-            features = self.activated(depth, outputs.permute(0, 2, 3, 1))
+            features = self.activated(depth, convolution(features))
         # In the order of memory, so that nothing is copied.
-        return self.activated(len(self.convolutions), self.linear(features.flatten(1)))
+        outputs = self.linear(features.permute(0, 2, 3, 1).flatten(1))
+        return self.activated(len(self.convolutions), outputs)
 
     def activated(self, depth: int, outputs: torch.Tensor) -> torch.Tensor:
-        """Returns what becomes of a layer's outputs, whose last axis is their channel."""
+        """Returns what becomes of a layer's outputs, [batch, channels, ...]."""
         return outputs.relu_()
 
     def _runs(self, pictures: torch.Tensor) -> torch.Tensor:

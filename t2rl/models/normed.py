@@ -36,7 +36,7 @@ class NormedCNN(NatureCNN):
         self.norms = torch.nn.ModuleList(map(torch.nn.LayerNorm, (32, 64, 64, self.output_size)))
 
     def activated(self, depth: int, outputs: torch.Tensor) -> torch.Tensor:
-        return self.norms[depth](outputs).relu()
+        return self.norms[depth](outputs.movedim(1, -1)).relu().movedim(-1, 1)
 
 
 @registry.register_model("normed_grid_cnn")

@@ -39,7 +39,9 @@ class OverlappedPPOTest(parameterized.TestCase):
         self.assertIn("policy_loss", agent.advance())
 
     @parameterized.parameters(
-        ("pendulum", "memory_size=4"), ("overcooked_simple_sp", "central_critic=true")
+        ("pendulum", "memory_size=4"),
+        ("cart_pole", "memory_size=8,mixed_precision=true"),
+        ("overcooked_simple_sp", "central_critic=true"),
     )
     def test_neither_sides_speed_nor_a_resume_changes_the_result(self, problem, hparams):
         first, second, resumed = (agent_of(problem, f"{SMALL},{hparams}") for _ in range(3))
@@ -60,6 +62,17 @@ class OverlappedPPOTest(parameterized.TestCase):
         agent.advance()
         agent._update = mock.Mock(side_effect=KeyError("mine"))
         with self.assertRaisesRegex(KeyError, "mine"):
+            agent.advance()
+
+    def test_the_player_has_what_no_checkpoint_holds_and_refuses_new_layers(self):
+        plan = plan_of("cart_pole", SMALL)
+        problem = plan.make_problem()
+        policy = plan.agent_class.make_policy(problem, plan.model)
+        policy.network.register_buffer("own", torch.randn(3), persistent=False)
+        agent = plan.agent_class(problem, policy, 128)
+        self.assertTrue(torch.equal(agent.collector.policy.network.own, policy.network.own))
+        policy.network.more = torch.nn.Linear(1, 1)
+        with self.assertRaisesRegex(UsageError, "layers have changed"):
             agent.advance()
 
     def test_compiling_is_refused(self):
