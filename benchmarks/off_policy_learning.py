@@ -57,7 +57,7 @@ _RUNS = {
     "fetch_reach": _Run("FetchReach-v4", "sac_her", 20_000, "success_rate", 0.95, _ZOO_FETCH_REACH),
     "hopper": _Run("Hopper-v5", "sac", 300_000, "return", 2300, _ZOO_MUJOCO),
     "half_cheetah": _Run(
-        "HalfCheetah-v5", "sac_half_cheetah", 1_200_000, "return", 9500, _ZOO_MUJOCO
+        "HalfCheetah-v5", "sac_half_cheetah", 800_000, "return", 9500, _ZOO_MUJOCO
     ),
 }
 

@@ -79,17 +79,18 @@ def sac_mujoco() -> HParams:
 
 @registry.register_hparams
 def sac_half_cheetah() -> HParams:
-    """HalfCheetah: `sac_mujoco`, with a shorter horizon and more updates, for 1.2M steps."""
+    """HalfCheetah: `sac_mujoco`, with a shorter horizon, more updates and four starts."""
     return updated(
         sac_mujoco(),
         model="normed_mlp",
-        train_steps=1_200_000,
-        replay_size=1_000_000,
         num_envs=12,
         train_frequency=3,
         # No episode ends early, so there is no fall to foresee or to be wary of.
         discount=0.98,
         pessimism=0.0,
+        # The gait of the first few episodes lasts, and some gaits are far slower than others.
+        num_starts=4,
+        start_steps=48_000,
     )
 
 
