@@ -79,7 +79,7 @@ def sac_mujoco() -> HParams:
 
 @registry.register_hparams
 def sac_half_cheetah() -> HParams:
-    """HalfCheetah: `sac_mujoco`, with a shorter horizon, more updates and four starts."""
+    """HalfCheetah: `sac_mujoco`, with a shorter horizon, more updates and three starts."""
     return updated(
         sac_mujoco(),
         model="normed_mlp",
@@ -88,9 +88,9 @@ def sac_half_cheetah() -> HParams:
         # No episode ends early, so there is no fall to foresee or to be wary of.
         discount=0.98,
         pessimism=0.0,
-        # The gait of the first few episodes lasts, and some gaits are far slower than others.
-        num_starts=4,
-        start_steps=48_000,
+        # An early gait lasts, and one that levels off at 6,000 shows only after 100,000 steps.
+        num_starts=3,
+        start_steps=132_000,
     )
 
 

@@ -26,7 +26,7 @@ class StartsHParams(HParamGroup):
 class Starts:
     """Winds an agent back to its beginning a few times, and then on to where it did best.
 
-    A start is judged by the training episodes that end in its second half.
+    A start is judged by the training episodes that end in its last quarter.
 
     Args:
         hparams: How many, and how long.
@@ -72,7 +72,10 @@ class Starts:
 
     def note(self, returns: float | None) -> None:
         """Takes the mean return of the episodes that ended in a turn."""
-        if self._is_settled or 2 * (self._collector.steps - self.began) < self._hparams.start_steps:
+        if (
+            self._is_settled
+            or self._collector.steps - self.began < 0.75 * self._hparams.start_steps
+        ):
             return
         for mean, count in ranks.from_all((float(returns or 0), getattr(returns, "count", 0))):
             self._totals[-1][0] += mean * count
