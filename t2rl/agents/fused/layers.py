@@ -18,6 +18,9 @@ from t2rl.policies.normalization import MOST_DEVIATIONS, ArrayInputs
 _SIZES_KEPT = 4
 _ZERO, _ONE, _EPSILON = map(np.float32, [0, 1, 1e-5])
 
+# Stands in for masks and weights that are not given. Kernels only read it.
+ones = functools.lru_cache(8)(np.ones)
+
 
 class _Layer(NamedTuple):
     """Views of the weights, [stack, inputs, outputs], the biases, and their gradients."""
@@ -173,6 +176,11 @@ def inputs_of(policy: ActingPolicy) -> Callable[[Any], np.ndarray]:
         return standard.reshape(*observations.shape[:2], -1)
 
     return standardized
+
+
+def flat(tensor: torch.Tensor) -> np.ndarray:
+    """Returns a number for each sample, as kernels take them."""
+    return tensor.numpy().ravel()
 
 
 def descend(optimization: Optimization, copies: int) -> None:

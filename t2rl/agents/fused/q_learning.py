@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from t2rl.agents.fused.layers import FusedLayers, descend, inputs_of
-from t2rl.agents.parts import Transitions, rl_math
+from t2rl.agents.fused import value_kernels
+from t2rl.agents.fused.layers import FusedLayers, descend, flat, inputs_of, ones
+from t2rl.agents.parts import Transitions
 from t2rl.models.mlp import MLPHParams
 from t2rl.optimizers import Optimization
+from t2rl.policies.distributions import Masks
 from t2rl.policies.q_policy import QPolicyHParams
 from t2rl.runtime.context import Context
 
@@ -20,43 +22,49 @@ class FusedQ:
         self._copies, self._is_dueling = copies, context.read(QPolicyHParams).dueling
         self._layers = FusedLayers.of_network(network, copies, context.read(MLPHParams).activation)
 
-    @np.errstate(all="ignore")
     def __call__(self, inputs: Any) -> torch.Tensor:
-        outputs = self._layers.forward(np.asarray(inputs))[0]
-        if not self._is_dueling:
-            return torch.from_numpy(outputs.copy())
-        advantages = outputs[..., :-1]
-        mean = np.einsum("...i->...", advantages) / advantages.shape[2]
-        return torch.from_numpy(advantages + (outputs[..., -1] - mean)[..., None])
+        outputs = self._forward(inputs)[0]
+        return torch.from_numpy(outputs[..., : outputs.shape[2] - self._is_dueling].copy())
 
-    @np.errstate(all="ignore")
+    def best_values(self, inputs: np.ndarray, judge: "FusedQ", masks: Masks) -> np.ndarray:
+        """Returns, for each sample, the value of the allowed action that `judge` likes best."""
+        for network in {self, judge}:
+            network._forward(inputs)
+        values, preferences = (each._layers.last_layer()[0] for each in (self, judge))
+        shape = len(values) * values.shape[1], values.shape[2] - self._is_dueling
+        allowed = ones(shape, bool) if masks is None else flat(masks).reshape(shape)
+        best = np.empty(len(allowed), np.float32)
+        value_kernels.values_of_best(values, preferences, allowed, best)
+        return best
+
     def descend(
         self,
         optimization: Optimization,
         inputs: Any,
         actions: torch.Tensor,
-        targets: torch.Tensor,
+        targets: np.ndarray,
         weights: torch.Tensor | None,
         kind: str,
         scale: float = 1.0,
     ) -> torch.Tensor:
         """Steps down `scale` times a loss. Returns that, and the mean value of the actions."""
-        values = self(inputs).numpy()
-        count, rows, chosen = values.shape[2], np.arange(actions.numel()), actions.numpy().ravel()
-        taken = values.reshape(-1, count)[rows, chosen]
-        errors = taken - targets.numpy().ravel()
-        slopes = errors.clip(-1, 1) if kind == "huber" else 2 * errors
-        losses = slopes * (errors - slopes / 2) if kind == "huber" else errors * errors
-        shares = (1 if weights is None else weights.numpy().ravel()) * scale / len(rows)
-        slopes *= shares * self._copies
-        of_outputs = np.zeros((len(rows), count + self._is_dueling), np.float32)
-        if self._is_dueling:
-            of_outputs[:, :-1], of_outputs[:, -1] = slopes[:, None] / -count, slopes
-        of_outputs[rows, chosen] += slopes
-        self._layers.backward(of_outputs.reshape(*actions.shape, -1))
+        self._forward(inputs)
+        samples = (
+            flat(actions),
+            targets,
+            ones(len(targets), np.float32) if weights is None else flat(weights),
+        )
+        options = self._is_dueling, kind == "huber", scale
+        figures = value_kernels.q_loss(*self._layers.last_layer(), *samples, *options)
+        self._layers.backward()
         descend(optimization, self._copies)
-        figures = (losses * shares).sum(), taken.sum() / len(rows)
-        return torch.from_numpy(np.array(figures, np.float32))
+        return torch.from_numpy(figures)
+
+    def _forward(self, inputs: Any) -> np.ndarray:
+        outputs = self._layers.forward(inputs.numpy() if torch.is_tensor(inputs) else inputs)
+        if self._is_dueling:
+            value_kernels.duel(self._layers.last_layer()[0])
+        return outputs
 
 
 class FusedDQN:
@@ -70,10 +78,12 @@ class FusedDQN:
             for each in (agent.policy, agent.target)
         )
 
+    @np.errstate(all="ignore")
     def __call__(self, batch: Transitions) -> torch.Tensor:
-        later = self._target(after := self._inputs(batch.next_observations))
-        liked = self.online(after) if self._hparams.double_q else later
-        targets = rl_math.q_targets(batch.returns, batch.discounts, later, liked, batch.next_masks)
+        after = self._inputs(batch.next_observations)
+        judge = self.online if self._hparams.double_q else self._target
+        later = self._target.best_values(after, judge, batch.next_masks)
+        targets = flat(batch.returns) + flat(batch.discounts) * later
         samples = self._inputs(batch.observations), batch.actions, targets, batch.weights
         return self.online.descend(self._optimization, *samples, self._hparams.q_loss)
 
@@ -86,5 +96,5 @@ class FusedPQN:
         self.online = FusedQ(agent.policy.network, agent.policy.copies, agent.context)
 
     def __call__(self, batch: Any) -> torch.Tensor:
-        samples = batch.inputs, batch.actions, batch.targets, batch.weights
+        samples = batch.inputs, batch.actions, flat(batch.targets), batch.weights
         return self.online.descend(self._optimization, *samples, "squared", scale=0.5)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from t2rl.agents.fused.layers import FusedLayers, Memories, descend, inputs_of
+from t2rl.agents.fused import value_kernels
+from t2rl.agents.fused.layers import FusedLayers, Memories, descend, flat, inputs_of
 from t2rl.agents.parts import Transitions
 from t2rl.models.mlp import MLPHParams
-from t2rl.policies.distributions import LOG_ROOT_TWO_PI, LOG_STD_RANGE
 
 # A run that diverges is stopped by its loss, with a message of its own.
 _quietly = np.errstate(all="ignore")
@@ -31,25 +31,30 @@ class _Updates:
             FusedLayers.of_critics(each, policy.copies) for each in (policy.critics, target_critics)
         )
 
-    def _shares(self, batch: Transitions) -> np.ndarray:
-        """Returns each sample's weight in its network's mean loss, [batch, agents, 1]."""
-        return batch.weights.numpy()[..., None] * (self._copies / batch.weights.numel())
-
-    def _twin_value(self, values: np.ndarray) -> np.ndarray:
-        pessimism, lower = self._hparams.pessimism, np.minimum(*values)
-        return lower if pessimism == 1 else pessimism * lower + (1 - pessimism) * values.mean(0)
+    def _later_values(self, after: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Returns what the target critics make of the next `actions`, for each sample."""
+        self.target_critics.forward(after, actions)
+        values = np.empty(actions.shape[0] * actions.shape[1], np.float32)
+        outputs, _ = self.target_critics.last_layer()
+        value_kernels.twin_values(outputs, float(self._hparams.pessimism), values)
+        return values
 
     def _fit_critics(self, batch: Transitions, later: np.ndarray) -> torch.Tensor:
-        values = self.critics.forward(self._inputs(batch.observations), batch.actions.numpy())
-        targets = batch.returns.numpy() + batch.discounts.numpy() * later[..., 0]
-        errors = values - targets[..., None]
-        slopes = errors * self._shares(batch)
-        self.critics.backward(slopes)
+        self.critics.forward(self._inputs(batch.observations), batch.actions.numpy())
+        targets = flat(batch.returns) + flat(batch.discounts) * later
+        ends = self.critics.last_layer()
+        figures = value_kernels.critic_loss(*ends, targets, flat(batch.weights))
+        self.critics.backward()
         descend(self._of_critics, self._copies)
-        return _figures(np.vdot(errors, slopes) / (2 * self._copies), values.sum() / values.size)
+        return torch.from_numpy(figures)
 
-    def _of_actions(self, of_values: np.ndarray, size: int) -> np.ndarray:
-        return np.add(*self.critics.backward(of_values, is_frozen=True)[..., -size:])
+    def _criticize(
+        self, inputs: np.ndarray, actions: np.ndarray, weights: np.ndarray, pessimism: float
+    ) -> tuple[float, np.ndarray]:
+        """Returns minus the `actions`' mean value, and its gradients in both critics' inputs."""
+        self.critics.forward(inputs, actions)
+        loss = value_kernels.twin_value_loss(*self.critics.last_layer(), weights, float(pessimism))
+        return loss, self.critics.backward(is_frozen=True)
 
 
 class FusedSAC(_Updates):
@@ -66,44 +71,39 @@ class FusedSAC(_Updates):
     def descend_critics(self, batch: Transitions, noise: torch.Tensor) -> torch.Tensor:
         self._memories.keep()
         after = self._inputs(batch.next_observations)
-        actions, log_probs, _, _ = self._sample(after, noise.numpy())
+        actions, log_probs = self._sample(after, noise)
         self.target_critics.follow(self.critics, self._hparams.target_update_rate)
-        later = self._twin_value(self.target_critics.forward(after, actions))
-        return self._fit_critics(batch, later - np.exp(self._log_temperature) * log_probs)
+        costs = (log_probs * np.exp(self._log_temperature.T)).ravel()
+        return self._fit_critics(batch, self._later_values(after, actions) - costs)
 
     @_quietly
     def descend_actor(self, batch: Transitions, noise: torch.Tensor) -> torch.Tensor:
-        inputs, shares = self._inputs(batch.observations), self._shares(batch)
-        actions, log_probs, offsets, is_free = self._sample(inputs, noise.numpy())
-        values, temperature = self.critics.forward(inputs, actions), np.exp(self._log_temperature)
-        loss = np.vdot(temperature * log_probs - self._twin_value(values), shares) / self._copies
+        inputs, weights = self._inputs(batch.observations), flat(batch.weights)
+        actions, log_probs = self._sample(inputs, noise)
+        loss, of_inputs = self._criticize(inputs, actions, weights, self._hparams.pessimism)
 
-        trust = 0.5 + self._hparams.pessimism / 2 * np.sign(values[::-1] - values)
-        of_actions = self._of_actions(-shares * trust, actions.shape[2])
+        temperature = np.exp(self._log_temperature.T)
+        shares = weights.reshape(log_probs.shape) / len(log_probs)
         of_log_probs = temperature * shares
-        of_means = of_actions * (1 - actions * actions) + 2 * of_log_probs * actions
-        of_log_stds = (of_means * offsets - of_log_probs) * is_free
-        self.actor.backward(np.concatenate([of_means, of_log_stds], -1))
-        excess = (-log_probs - self._policy.target_entropy(None)) * shares
-        self._of_log_temperature[:, 0] = excess.reshape(-1, self._copies).sum(0)
+        of_actions = np.add(*of_inputs[..., -actions.shape[2] :])
+        samples = (each.reshape(len(weights), -1) for each in (noise.numpy(), actions, of_actions))
+        value_kernels.pull_back_squashed(*self.actor.last_layer(), *samples, of_log_probs.ravel())
+        self.actor.backward()
+        excess = (-self._policy.target_entropy(None) - log_probs) * shares
+        self._of_log_temperature[:, 0] = excess.sum(0)
         descend(self._of_actor, self._copies)
 
-        weights = batch.weights.numpy()
+        loss += np.vdot(of_log_probs, log_probs) / self._copies
         entropy = -np.vdot(log_probs, weights) / max(weights.sum(), 1)
         return _figures(loss, entropy, temperature.sum() / self._copies)
 
-    def _sample(self, inputs: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Returns actions, log-probabilities, the noise's part, and where no spread was clamped."""
-        outputs, size = self.actor.forward(inputs)[0], noise.shape[2]
-        wanted = outputs[..., size:].copy()
-        log_stds = wanted.clip(*LOG_STD_RANGE)
-        offsets = np.exp(log_stds) * noise
-        values = outputs[..., :size] + offsets
-        actions = np.tanh(values)
-        # The log of tanh's slope is 2 (log(1 + |tanh x|) - |x|), which stays finite.
-        each = 2 * (abs(values) - np.log1p(abs(actions))) - log_stds - noise * noise / 2
-        log_probs = np.einsum("...i->...", each)[..., None] - size * LOG_ROOT_TWO_PI
-        return actions, log_probs, offsets, log_stds == wanted
+    def _sample(self, inputs: np.ndarray, noise: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Returns actions, and their log-probabilities in a column for each copy."""
+        self.actor.forward(inputs)
+        draws = noise.numpy().reshape(-1, noise.shape[2])
+        actions, log_probs = np.empty_like(draws), np.empty(len(draws), np.float32)
+        value_kernels.squashed_sample(self.actor.last_layer()[0], draws, actions, log_probs)
+        return actions.reshape(noise.shape), log_probs.reshape(-1, self._copies)
 
 
 class FusedTD3(_Updates):
@@ -123,19 +123,20 @@ class FusedTD3(_Updates):
         after, limit = self._inputs(batch.next_observations), self._smoothing.target_noise_clip
         offsets = (noise.numpy() * self._smoothing.target_noise).clip(-limit, limit)
         actions = (np.tanh(self.target_actor.forward(after)[0]) + offsets).clip(-1, 1)
-        later = self._twin_value(self.target_critics.forward(after, actions))
-        return self._fit_critics(batch, later)
+        return self._fit_critics(batch, self._later_values(after, actions))
 
     @_quietly
     def descend_actor(self, batch: Transitions) -> torch.Tensor:
-        inputs, shares = self._inputs(batch.observations), self._shares(batch)
+        inputs, weights = self._inputs(batch.observations), batch.weights.numpy()
         outputs = self.actor.forward(inputs)[0]
         actions, size = np.tanh(outputs), outputs.shape[2]
-        values = self.critics.forward(inputs, actions)
+        loss, of_inputs = self._criticize(inputs, actions, weights.ravel(), pessimism=0)
+        of_actions = np.add(*of_inputs[..., -size:])
         beyond = outputs - outputs.clip(-self._saturation, self._saturation)
-        pull = beyond * (shares * (self._overshoot_weight / size))
-        loss = (np.vdot(pull, beyond) - np.vdot(np.add(*values), shares) / 2) / self._copies
-        self.actor.backward(self._of_actions(shares / -2, size) * (1 - actions**2) + 2 * pull)
+        share = self._overshoot_weight * self._copies / outputs.size
+        pull = beyond * (weights[..., None] * share)
+        loss += np.vdot(pull, beyond) / self._copies
+        self.actor.backward(of_actions * (1 - actions**2) + 2 * pull)
         descend(self._of_actor, self._copies)
         self.target_actor.follow(self.actor, self._hparams.target_update_rate)
         self.target_critics.follow(self.critics, self._hparams.target_update_rate)

@@ -1,6 +1,5 @@
 """One gradient step of PPO, for an `ActorCritic` of plain `mlp`s."""
 
-import functools
 import math
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 
 from t2rl.agents.fused import kernels
-from t2rl.agents.fused.layers import FusedLayers, Memories, descend
+from t2rl.agents.fused.layers import FusedLayers, Memories, descend, flat, ones
 from t2rl.agents.parts.samples import Losses, Samples
 from t2rl.models.mlp import MLPHParams
 from t2rl.optimizers import Optimization
@@ -49,17 +48,17 @@ class FusedUpdate:
         self._memories.keep()
         inputs: Any = batch.inputs
         inputs, count = inputs.numpy(), batch.values.numel()
-        weights = _ones((count,), np.float32) if batch.weights is None else _flat(batch.weights)
+        weights = ones((count,), np.float32) if batch.weights is None else flat(batch.weights)
         log_ratios = np.empty(count, np.float32)
         self.actor.forward(inputs)
-        common = _flat(batch.log_probs), _flat(batch.advantages), weights, log_ratios
+        common = flat(batch.log_probs), flat(batch.advantages), weights, log_ratios
         policy_loss = self._policy_loss(
             *self.actor.last_layer(), batch, (*common, float(clip_range), float(entropy_weight))
         )
         if self.critic is not self.actor:
             self.actor.backward()
             self.critic.forward(inputs)
-        old = _flat(batch.values), _flat(batch.returns), weights
+        old = flat(batch.values), flat(batch.returns), weights
         value_loss = kernels.value_loss(*self.critic.last_layer(), *old, *self._value_settings)
         self.critic.backward()
         descend(self._optimization, self._policy.copies)
@@ -70,7 +69,7 @@ class FusedUpdate:
     def _policy_loss(
         self, outputs: np.ndarray, gradients: np.ndarray, batch: Samples, common: tuple[Any, ...]
     ) -> float:
-        choice, actions = self._policy.distribution, _flat(batch.actions)
+        choice, actions = self._policy.distribution, flat(batch.actions)
         shape = batch.values.numel(), choice.num_outputs
         if isinstance(choice, Gaussian):
             spread: Any = choice.log_std
@@ -78,12 +77,5 @@ class FusedUpdate:
             penalty, actions = self._overshoot_weight, actions.reshape(shape)
             return kernels.gaussian_loss(outputs, gradients, *own, penalty, actions, *common)
         given = batch.action_masks
-        masks = _ones(shape, bool) if given is None else _flat(given).reshape(shape)
+        masks = ones(shape, bool) if given is None else flat(given).reshape(shape)
         return kernels.categorical_loss(outputs, gradients, masks, actions, *common)
-
-
-_ones = functools.lru_cache(8)(np.ones)
-
-
-def _flat(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.numpy().ravel()
