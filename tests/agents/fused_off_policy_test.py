@@ -148,7 +148,7 @@ class UpdatesTest(parameterized.TestCase):
 class ProductsTest(parameterized.TestCase):
     @parameterized.parameters((True, 1), (True, 3), (False, 1))
     def test_any_shape_and_layout_is_exact_and_nothing_else_is_written(self, by_tiles, threads):
-        self.enter_context(mock.patch.object(products, "_HAS_WIDE_REGISTERS", by_tiles))
+        self.enter_context(mock.patch.object(products, "HAS_WIDE_REGISTERS", by_tiles))
         self.enter_context(mock.patch.object(torch, "get_num_threads", lambda: threads))
         self.enter_context(mock.patch.object(products, "_LEAST_TERMS_A_THREAD", 100))
         dice = np.random.default_rng(0)
@@ -172,3 +172,22 @@ class ProductsTest(parameterized.TestCase):
             with self.assertRaises((ValueError, RuntimeError)):
                 shapes = (2, 3), (4, columns), (2, columns)
                 products.multiply(*(within_nans(*each).copy() for each in shapes))
+
+    def test_skipping_zeros_changes_no_bit_and_keeps_a_nan(self):
+        dice = np.random.default_rng(0)
+
+        def laid_out(matrix):
+            return matrix.mT.copy().mT if dice.random() < 0.5 else matrix
+
+        for rows, depth, columns in dice.choice([37, 64, 128, 192, 256], (60, 3)):
+            left = dice.standard_normal((2, rows, depth), np.float32)
+            left *= dice.random(left.shape) < dice.choice([0, 0.1, 0.4])
+            left[1, -1, -1] = np.nan
+            right = dice.standard_normal((2, depth, columns + 1), np.float32)
+            # With one more column, the product is never taken as sparse.
+            dense, out = np.full((2, 2, rows, columns + 1), 7, np.float32)
+            products.multiply(left, right, dense)
+            products.multiply(laid_out(left), laid_out(right[..., :-1]), out[..., :-1])
+            np.testing.assert_array_equal(out[..., :-1], dense[..., :-1])
+            np.testing.assert_array_equal(out[..., -1], 7)
+            np.testing.assert_allclose(dense, left @ right, atol=1e-4)
