@@ -1,5 +1,6 @@
 """Each agent's update, as a multiple of the time that its matrix products take alone."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks.agents import agent_of
 from benchmarks.reporting import report
 from t2rl.agents.fused import layers
-from t2rl.agents.fused.products import multiply
+from t2rl.agents.fused.products import planned
 
 _PLAIN, _COMPILED = ",fused=false,compile=false", ",compile=true"
 _TWINS = ("sac", f"sac{_PLAIN}", f"sac{_COMPILED}", "td3", f"td3{_PLAIN}", "crossq,compile=false")
@@ -44,11 +45,18 @@ class _Products(TorchDispatchMode):
             self._calls.append((torch.bmm if "bmm" in name else torch.mm, args[-2:]))
         return function(*args, **kwargs or {})
 
-    def by_kernel(self, *matrices: Any) -> None:
-        """Notes one of the kernels' own products, which may not go through torch."""
+    def __enter__(self) -> Any:
+        self._calls.clear()
+        return super().__enter__()
+
+    def planned(self, *matrices: Any) -> Callable[[], None]:
+        """Has one of the kernels' own products noted, since they may not go through torch."""
+        return functools.partial(self._by_kernel, planned(*matrices))
+
+    def _by_kernel(self, product: Callable[[], object]) -> None:
         count = len(self._calls)
-        multiply(*matrices)
-        self._calls[count:] = [(multiply, matrices)]
+        product()
+        self._calls[count:] = [(product, ())]
 
     @torch.no_grad()
     def repeat(self) -> None:
@@ -70,9 +78,10 @@ def main(_: list[str]) -> None:
     for problem, hparams, name in _UPDATES:
         update, seconds = _one_update(problem, hparams, name), [0.0, 0.0]
         # Compiled code hides its products, which are those of the plain update.
-        uncompiled = hparams.replace(_COMPILED, _PLAIN)
-        plain = update if uncompiled == hparams else _one_update(problem, uncompiled, name)
-        with _Products() as products, mock.patch.object(layers, "multiply", products.by_kernel):
+        products = _Products()
+        with mock.patch.object(layers, "planned", products.planned):
+            plain = _one_update(problem, hparams.replace(_COMPILED, _PLAIN), name)
+        with products:
             plain()
         for _round in range(_ROUNDS):
             for index, timed in enumerate((update, products.repeat)):

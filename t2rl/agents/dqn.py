@@ -87,7 +87,7 @@ class DQN(ReplayAgent):
             from t2rl.agents.fused.q_learning import FusedDQN
 
             self._update = update = FusedDQN(self)
-            self.collector.unroll = fused.without_memory(update.online)
+            fused.act_with(update.online, self.collector)
 
     def advance(self) -> Metrics:
         hparams, collector = self.hparams, self.collector

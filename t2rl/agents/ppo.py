@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -129,6 +130,7 @@ class PPO(EnvAgent):
         self._outputs_and_values = in_run_precision(policy.outputs_and_values, self.context)
         self._loss = self.compiled(self._minibatch_loss)
         self._update = self.graphed(self._descend)
+        self._minibatches: Callable[..., Iterable[Any]] = self._standardized_minibatches
         self._critic: Callable[..., torch.Tensor] | None = policy.critic
         # A subclass may change the update in ways that the kernels would not see.
         if self.hparams.fused and type(self) is PPO and fused.fits(problem, policy):
@@ -138,16 +140,18 @@ class PPO(EnvAgent):
         # Imported late, since it loads numba.
         from t2rl.agents.fused.update import FusedUpdate
 
+        hparams = self.hparams
         self._update = update = FusedUpdate(
             self.policy,
             self.context,
             self.optimization,
-            value_weight=self.hparams.value_weight,
-            value_clip_range=self.hparams.value_clip_range,
-            overshoot_weight=self.hparams.overshoot_weight,
+            value_weight=hparams.value_weight,
+            value_clip_range=hparams.value_clip_range,
+            overshoot_weight=hparams.overshoot_weight,
+            least_spread=hparams.least_advantage_spread if hparams.normalize_advantages else None,
         )
-        self._critic = update.critic
-        self.collector.unroll = fused.without_memory(update.actor)
+        self._critic, self._minibatches = update.critic, update.minibatches
+        fused.act_with(update.actor, self.collector)
 
     def advance(self, review: Callable[[Rollout], Rollout] | None = None) -> Metrics:
         """Collects a rollout and learns from it.
@@ -256,12 +260,16 @@ class PPO(EnvAgent):
         # Of equal sizes, since a small remainder would get as large a step as the others.
         parts = min(steps // length, -(-steps * ranks.count() // hparams.batch_size))
         if parts == 1:
-            whole = [self._standardized(each) for each in minibatches(samples, 1, None, length)]
+            whole = list(self._minibatches(samples, 1, None))
             yield from itertools.repeat(whole, hparams.num_epochs)
             return
         for _ in range(hparams.num_epochs):
-            batches = minibatches(samples, parts, shuffler, length)
-            yield map(self._standardized, batches)
+            yield self._minibatches(samples, parts, shuffler)
+
+    def _standardized_minibatches(
+        self, samples: Samples, parts: int, shuffler: np.random.Generator | None
+    ) -> Iterator[Samples]:
+        return map(self._standardized, minibatches(samples, parts, shuffler, self._sequence_length))
 
     def _standardized(self, batch: Samples) -> Samples:
         """Standardises the advantages, for each separate network apart."""

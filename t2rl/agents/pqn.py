@@ -78,7 +78,7 @@ class PQN(EnvAgent):
             from t2rl.agents.fused.q_learning import FusedPQN
 
             self._update = update = FusedPQN(self)
-            self.collector.unroll = fused.without_memory(update.online)
+            fused.act_with(update.online, self.collector)
 
     def advance(self) -> Metrics:
         hparams, collector, first_step = self.hparams, self.collector, self.step

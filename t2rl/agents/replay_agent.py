@@ -278,7 +278,7 @@ class TwinCriticAgent(ReplayAgent):
 
     def _fuse(self, updates: Any) -> None:
         self._update_critics, self._update_actor = updates.descend_critics, updates.descend_actor
-        self.collector.unroll = fused.without_memory(updates.act)
+        fused.act_with(updates.act, self.collector)
 
 
 def averaged(results: Sequence[torch.Tensor], *names: str) -> Metrics:

@@ -78,11 +78,11 @@ class Categorical(Distribution):
     def sample(
         self, outputs: torch.Tensor, masks: Masks, generator: np.random.Generator
     ) -> torch.Tensor:
-        noise = gumbel_noise(outputs, generator)
         if not outputs.is_cpu:
-            return self.likeliest(outputs + noise, masks)
+            return self.likeliest(outputs + gumbel_noise(outputs, generator), masks)
         # NumPy takes a fifth of the time over so few numbers.
-        scores = noise.numpy() + outputs.detach().numpy()
+        scores = outputs.numpy(force=True)
+        scores = scores + generator.gumbel(size=scores.shape).astype(np.float32)
         scores = scores if masks is None else np.where(masks.numpy(), scores, _SUNK)
         return torch.from_numpy(np.asarray(scores.argmax(-1)))
 

@@ -4,7 +4,6 @@ from absl.testing import parameterized
 
 from t2rl.agents.fused import kernels
 from t2rl.agents.fused.update import FusedUpdate
-from t2rl.agents.parts import minibatches
 from t2rl.agents.ppo import PPO
 from tests.agents.by_name import agent_of, plan_of
 
@@ -15,7 +14,8 @@ APART = "share_parameters=false"
 class FusedTest(parameterized.TestCase):
     @parameterized.parameters(
         ("cart_pole", "activation=tanh,max_grad_norm=none"),
-        ("cart_pole", "value_clip_range=0.05"),
+        ("cart_pole", "value_clip_range=0.05,normalize_advantages=false"),
+        ("cart_pole", "least_advantage_spread=9"),
         ("pendulum", "activation=tanh,share_torso=true,value_clip_range=0.05"),
         ("overcooked_simple_sp", "share_torso=true"),
         ("overcooked_simple_sp", f"{APART},activation=tanh"),
@@ -25,9 +25,9 @@ class FusedTest(parameterized.TestCase):
         ours, plain = (agent_of(problem, f"{SMALL},{hparams},fused={x}") for x in ("true", "false"))
         self.assertEqual([isinstance(x._update, FusedUpdate) for x in (ours, plain)], [True, False])
         samples, _ = plain._samples(plain.collector.rollout(7))
-        batch = next(minibatches(samples, 1, None))
-        present = (torch.rand(batch.values.shape) > 0.2).float()
-        batch = batch._replace(weights=present, advantages=torch.randn_like(present) * present)
+        present = (torch.rand(samples.values.shape) > 0.2).float()
+        samples = samples._replace(weights=present, advantages=3 * torch.randn_like(present) + 1)
+        batches = [x._minibatches(samples, 3, np.random.default_rng(0)) for x in (ours, plain)]
         # So that some ratios and values are clipped, and some means lie beyond their bounds.
         for each in plain.policy.parameters():
             each.data += 0.25 * torch.randn_like(each)
@@ -35,10 +35,9 @@ class FusedTest(parameterized.TestCase):
         # New memory, which the kernels must notice.
         for each in ours.policy.parameters():
             each.data = each.data.clone()
-        for _ in range(3):
-            losses = [
-                tuple(map(torch.as_tensor, x._update(batch, 0.2, 0.1))) for x in (ours, plain)
-            ]
+        for own, batch in zip(*batches, strict=True):
+            pairs = (ours, own), (plain, batch)
+            losses = [tuple(map(torch.as_tensor, x._update(y, 0.2, 0.1))) for x, y in pairs]
             torch.testing.assert_close(*losses, atol=1e-4, rtol=1e-4, check_dtype=False)
             # Adam's moments are means of the clipped gradients and of their squares.
             states = [x.optimization.state_dict()["state"] for x in (ours, plain)]

@@ -1,11 +1,12 @@
 """Acting and updates for the built-in models on a CPU, with gradients worked out by hand."""
 
 from collections.abc import Callable
-from typing import Any
 
+import numpy as np
 import torch
 
 from t2rl.agents.parts.acceleration import AccelerationHParams, FusedHParams
+from t2rl.agents.parts.collector import Collector
 from t2rl.env_problem import EnvProblem
 from t2rl.hparams.groups import is_built_in
 from t2rl.models.mlp import MLP, MLPHParams
@@ -66,6 +67,10 @@ def cover_pictures(policy: ActingPolicy, context: Context) -> bool:
     )
 
 
-def without_memory(forward: Callable[..., torch.Tensor]) -> Callable[..., Any]:
-    """Returns `forward` in the form of a collector's `unroll`."""
-    return lambda inputs, memory, *_: (forward(inputs), memory)
+def act_with(network: Callable[[np.ndarray], torch.Tensor], collector: Collector) -> None:
+    """Has a collector act with a quicker form of its policy's network."""
+    # Imported late, since it loads numba.
+    from t2rl.agents.fused.layers import inputs_of
+
+    collector.inputs = inputs_of(collector.policy)
+    collector.unroll = lambda inputs, memory, *_: (network(inputs), memory)

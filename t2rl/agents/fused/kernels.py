@@ -64,6 +64,25 @@ def pull_back(gradients: np.ndarray, values: np.ndarray, of_biases: np.ndarray, 
 
 
 @kernel
+def standardize_advantages(
+    advantages: np.ndarray, weights: np.ndarray, copies: int, least_spread: float
+) -> None:
+    """Standardises those of each copy that have a weight, and makes the others 0."""
+    for copy in range(copies):
+        count, mean, squares = 0.0, 0.0, 0.0
+        for sample in range(copy, len(weights), copies):
+            count += weights[sample]
+            mean += weights[sample] * advantages[sample]
+        mean = mean / count if count else 0.0
+        for sample in range(copy, len(weights), copies):
+            squares += weights[sample] * (advantages[sample] - mean) ** 2
+        spread = math.sqrt(squares / (count - 1)) + 1e-8 if count > 1 else 1e-8
+        scale = 1 / (least_spread if spread < least_spread else spread)
+        for sample in range(copy, len(weights), copies):
+            advantages[sample] = (advantages[sample] - mean) * scale * weights[sample]
+
+
+@kernel
 def _clipped(log_ratio: float, advantage: float, clip_range: float) -> tuple[float, float]:
     """Returns a sample's policy loss, and its slope in the log-ratio."""
     gain, ceiling = math.exp(log_ratio) * advantage, advantage + clip_range * abs(advantage)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from t2rl.agents.fused import kernels
-from t2rl.agents.fused.products import multiply
+from t2rl.agents.fused.products import planned
 from t2rl.models.normed import NormedMLP
 from t2rl.optimizers import Optimization
 from t2rl.policies.acting_policy import ActingPolicy
@@ -20,6 +20,8 @@ _ZERO, _ONE, _EPSILON = map(np.float32, [0, 1, 1e-5])
 
 # Stands in for masks and weights that are not given. Kernels only read it.
 ones = functools.lru_cache(8)(np.ones)
+
+_Step = Callable[[], object]
 
 
 class _Layer(NamedTuple):
@@ -41,9 +43,12 @@ class _Values(NamedTuple):
 
 
 class _Work(NamedTuple):
-    """The memory for one shape of batch. Its ends have views, [twins, batch, agents, width]."""
+    """The passes for one shape of batch, and views of their ends, [twins, batch, agents, width]."""
 
-    between: list[_Values]
+    forward: list[_Step]
+    to_weights: list[_Step]
+    to_inputs: list[_Step]
+    last_layer: tuple[np.ndarray, np.ndarray]
     inputs: np.ndarray
     of_inputs: np.ndarray
     outputs: np.ndarray
@@ -82,12 +87,11 @@ class FusedLayers:
         activation: str = "relu",
         is_normed: bool = False,
     ) -> None:
-        self._layers = [_views(*each) for each in linears]
+        layers = [_views(*each) for each in linears]
         self._memories = Memories(each for pair in linears for each in pair)
-        self._copies, self._is_normed = copies, is_normed
-        self._kind = {"relu": kernels.RELU, "tanh": kernels.TANH}[activation]
-        shapes = [each.weights.shape for each in self._layers]
-        self._work_for = functools.lru_cache(_SIZES_KEPT)(functools.partial(_work, shapes, copies))
+        kind = None if is_normed else {"relu": kernels.RELU, "tanh": kernels.TANH}[activation]
+        work_for = functools.partial(_work, layers, kind, copies)
+        self._work_for = functools.lru_cache(_SIZES_KEPT)(work_for)
 
     @classmethod
     def of_network(cls, network: Any, copies: int, activation: str) -> "FusedLayers":
@@ -105,29 +109,24 @@ class FusedLayers:
 
     def __call__(self, inputs: Any) -> torch.Tensor:
         """Does what a `Network` does."""
-        return torch.from_numpy(self.forward(inputs.numpy())[0].copy())
+        return torch.from_numpy(self.forward(inputs)[0].copy())
 
-    def forward(self, inputs: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
+    def forward(self, inputs: Any, actions: np.ndarray | None = None) -> np.ndarray:
         """Turns [batch, agents, ...] into [twins, batch, agents, outputs], until the next call."""
         self._memories.keep()
+        inputs = inputs if isinstance(inputs, np.ndarray) else inputs.numpy()
         self._latest = work = self._work_for(*inputs.shape[:2])
         inputs = inputs.reshape(*inputs.shape[:2], -1)
         work.inputs[..., : inputs.shape[2]] = inputs
         if actions is not None:
             work.inputs[..., inputs.shape[2] :] = actions
-        for depth, layer in enumerate(self._layers, start=1):
-            after, is_hidden = work.between[depth], depth < len(self._layers)
-            multiply(work.between[depth - 1].values, layer.weights, after.values)
-            if is_hidden and self._is_normed:
-                _normalize(after.values, layer.biases, after.standard, after.scales)
-            else:
-                kind = self._kind if is_hidden else kernels.NONE
-                kernels.activate(after.values, layer.biases, kind)
+        for step in work.forward:
+            step()
         return work.outputs
 
     def last_layer(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the latest outputs and the place for their gradients, as kernels take them."""
-        return self._latest.between[-1][:2]
+        return self._latest.last_layer
 
     def backward(
         self, of_outputs: np.ndarray | None = None, *, is_frozen: bool = False
@@ -141,18 +140,8 @@ class FusedLayers:
         work = self._latest
         if of_outputs is not None:
             work.of_outputs[:] = of_outputs
-        for depth, layer in reversed(list(enumerate(self._layers, start=1))):
-            before, after = work.between[depth - 1 : depth + 1]
-            is_hidden = depth < len(self._layers)
-            if is_hidden and self._is_normed:
-                _pull_back_normalized(*after[1:], layer.of_biases)
-            else:
-                kind = self._kind if is_hidden else kernels.NONE
-                kernels.pull_back(after.gradients, after.values, layer.of_biases, kind)
-            if not is_frozen:
-                multiply(before.values.mT, after.gradients, layer.of_weights)
-            if is_frozen or depth > 1:
-                multiply(after.gradients, layer.weights.mT, before.gradients)
+        for step in work.to_inputs if is_frozen else work.to_weights:
+            step()
         return work.of_inputs
 
     def follow(self, source: "FusedLayers", rate: float) -> None:
@@ -186,12 +175,12 @@ def flat(tensor: torch.Tensor) -> np.ndarray:
 def descend(optimization: Optimization, copies: int) -> None:
     """Clips the gradients that the parameters have, and takes Adam's step, for each copy apart."""
     states, most = optimization.adam_arrays(copies), optimization.hparams.max_grad_norm
-    scales, settings = np.ones(copies), optimization.adam_settings()
+    scales, settings = ones((copies,)), optimization.adam_settings()
     if most:
         sums = np.zeros(copies)
         for state in states:
             kernels.add_squares(state[1], sums)
-        scales /= np.maximum(np.sqrt(sums) / most, 1)
+        scales = 1 / np.maximum(np.sqrt(sums) / most, 1)
     for state in states:
         kernels.adam_step(*state, scales, *settings)
 
@@ -260,8 +249,9 @@ def _views(weight: torch.Tensor, bias: torch.Tensor) -> _Layer:
     return _Layer(*views)
 
 
-def _work(shapes: list[tuple[int, ...]], copies: int, batch: int, agents: int) -> _Work:
-    stack, rows = shapes[0][0], batch * agents // copies
+def _work(layers: list[_Layer], kind: int | None, copies: int, batch: int, agents: int) -> _Work:
+    """`kind` is the hidden layers' activation, or None for a normalisation and a relu."""
+    stack, rows = len(layers[0].weights), batch * agents // copies
 
     def empty(*shape: int) -> np.ndarray:
         # Unlike NumPy's, torch's memory begins where a cache line does.
@@ -271,6 +261,30 @@ def _work(shapes: list[tuple[int, ...]], copies: int, batch: int, agents: int) -
         apart = array.reshape(copies, -1, batch, agents // copies, array.shape[2])
         return apart[0] if copies == 1 else apart[:, :, :, 0].transpose(1, 2, 0, 3)
 
-    widths = [shapes[0][1], *(shape[2] for shape in shapes)]
+    widths = [layers[0].weights.shape[1], *(each.weights.shape[2] for each in layers)]
     between = [_Values(empty(width), empty(width), empty(width), empty()) for width in widths]
-    return _Work(between, *map(by_agent, (*between[0][:2], *between[-1][:2])))
+    ends = map(by_agent, (*between[0][:2], *between[-1][:2]))
+    work = _Work([], [], [], between[-1][:2], *ends)
+    for layer, before, after in zip(layers, between, between[1:], strict=False):
+        activate, pull_back = _activation(
+            layer, after, kernels.NONE if layer is layers[-1] else kind
+        )
+        to_weights = planned(before.values.mT, after.gradients, layer.of_weights)
+        to_inputs = planned(after.gradients, layer.weights.mT, before.gradients)
+        work.forward.extend([planned(before.values, layer.weights, after.values), activate])
+        work.to_weights[:0] = [pull_back, to_weights] + [to_inputs] * (layer is not layers[0])
+        work.to_inputs[:0] = [pull_back, to_inputs]
+    return work
+
+
+def _activation(layer: _Layer, own: _Values, kind: int | None) -> tuple[_Step, _Step]:
+    """Returns what follows a layer's product, and what takes gradients back through that."""
+    if kind is None:
+        return (
+            functools.partial(_normalize, own.values, layer.biases, own.standard, own.scales),
+            functools.partial(_pull_back_normalized, *own[1:], layer.of_biases),
+        )
+    return (
+        functools.partial(kernels.activate, own.values, layer.biases, kind),
+        functools.partial(kernels.pull_back, own.gradients, own.values, layer.of_biases, kind),
+    )

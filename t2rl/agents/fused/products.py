@@ -8,6 +8,7 @@ import concurrent.futures
 import functools
 import math
 import os
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -23,25 +24,38 @@ _LEAST_TERMS_A_THREAD = 8_000_000
 
 def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Sets `out` to `left @ right`, all [stack, rows, columns]. Any of them may be transposed."""
+    planned(left, right, out)()
+
+
+def planned(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> Callable[[], object]:
+    """Returns what will `multiply` these arrays. Choosing how can cost as much as doing it."""
     if not HAS_WIDE_REGISTERS or left.shape[2] > _LONGEST_SUM:
-        torch.bmm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(out))
-    elif out.shape[2] == 1 and left.flags.c_contiguous and right.flags.c_contiguous:
-        _by_vector(left, right[..., 0], out)
-    elif out.shape[1] <= LANES < out.shape[2] and right.strides[2] != FLOAT_BYTES:
-        # For a few rows, turning the result is less work than turning the right factor.
-        turned = np.empty(out.mT.shape, np.float32)
-        _on_threads(right.mT, left.mT, turned)
-        out[:] = turned.mT
-    elif out.strides[2] != FLOAT_BYTES or out.strides[1] == FLOAT_BYTES:
-        _on_threads(right.mT, left.mT, out.mT)
-    else:
-        _on_threads(left, right, out)
+        *factors, result = map(torch.from_numpy, (left, right, out))
+        return functools.partial(torch.bmm, *factors, out=result)
+    if out.shape[2] == 1 and left.flags.c_contiguous and right.flags.c_contiguous:
+        return functools.partial(_by_vector, left, right[..., 0], out)
+    if out.shape[1] <= LANES < out.shape[2] and right.strides[2] != FLOAT_BYTES:
+        return functools.partial(_turning_the_result, left, right, out)
+    if out.strides[2] != FLOAT_BYTES or out.strides[1] == FLOAT_BYTES:
+        left, right, out = right.mT, left.mT, out.mT
+    is_large = _useful_threads(left, out) > 1
+    return functools.partial(_on_threads if is_large else tiled(), left, right, out)
+
+
+def _turning_the_result(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """For a few rows, this is less work than turning the right factor."""
+    turned = np.empty(out.mT.shape, np.float32)
+    _on_threads(right.mT, left.mT, turned)
+    out[:] = turned.mT
+
+
+def _useful_threads(left: np.ndarray, out: np.ndarray) -> int:
+    return out.size * left.shape[2] // _LEAST_TERMS_A_THREAD
 
 
 def _on_threads(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Shares a large product among as many threads as torch has. They change no rounding."""
-    useful = out.size * left.shape[2] // _LEAST_TERMS_A_THREAD
-    if useful < 2 or (threads := min(useful, torch.get_num_threads())) < 2:
+    if (threads := min(_useful_threads(left, out), torch.get_num_threads())) < 2:
         return tiled()(left, right, out)
     rows, columns = out.shape[1:]
     size = math.ceil(max(rows, columns) / threads / WIDE[1]) * WIDE[1]

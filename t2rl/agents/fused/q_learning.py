@@ -61,7 +61,7 @@ class FusedQ:
         return torch.from_numpy(figures)
 
     def _forward(self, inputs: Any) -> np.ndarray:
-        outputs = self._layers.forward(inputs.numpy() if torch.is_tensor(inputs) else inputs)
+        outputs = self._layers.forward(inputs)
         if self._is_dueling:
             value_kernels.duel(self._layers.last_layer()[0])
         return outputs

@@ -68,7 +68,7 @@ class Collector:
 
     Attributes:
         env: The `BatchedEnv`.
-        unroll: Runs the policy. An agent may put a quicker form of it here.
+        inputs, unroll: Run the policy. An agent may put quicker forms of them here.
         latest: What it last gave; its observations are the ones to act on.
         generator: The source of randomness, which is saved with the collector.
         steps: The steps so far. One step is one joint step of one environment.
@@ -81,6 +81,7 @@ class Collector:
         self._problem, self.train_steps = problem, train_steps
         self.policy, self.device = policy, policy.device
         self.generator = np.random.default_rng(problem.context.seed_for(ranks.own("agent")))
+        self.inputs: Callable[[Tensors], Any] = lambda observations: policy.inputs(observations)
         self.unroll = in_run_precision(policy.unroll_turns, problem.context)
         num_envs = ranks.share_of(problem.context.read(CollectorHParams).num_envs)
         self.env = problem.make_batched_env(num_envs, training=True)
@@ -224,7 +225,7 @@ class Collector:
         """Steps the batch. Returns the policy's outputs and its actions."""
         policy, device, latest = self.policy, self.device, self.latest
         starts = to_device(device, games_over(latest)) if policy.memory_size else self._no_starts
-        inputs, waiting = policy.inputs(observations), to_device(device, latest.waiting)
+        inputs, waiting = self.inputs(observations), to_device(device, latest.waiting)
         outputs, self._memory = self.unroll(inputs, self._memory, starts, waiting)
         if latest.present is not None:
             self._memory = self._memory * to_device(device, latest.present)[..., None]

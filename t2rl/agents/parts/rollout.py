@@ -1,7 +1,7 @@
 """What an on-policy agent learns from, and how it is cut into minibatches."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -123,18 +123,24 @@ def minibatches(
         sequence_length: Successive steps that stay together, all sequences' first steps first.
     """
     example = trees.leaves(samples[0])[0]
-    time, envs = example.shape[:2]
-    firsts = np.arange(time * envs).reshape(-1, sequence_length, envs)[:, 0].ravel()
-    if generator is not None:
-        firsts = firsts[generator.permutation(len(firsts))]
-    later = envs * np.arange(sequence_length)[:, None]
     columns = [_mapped(functools.partial(torch.flatten, end_dim=1), each) for each in samples]
-    for chosen in np.array_split(firsts, parts):
-        rows = to_device(example.device, (chosen + later).ravel())
+    for chosen in minibatch_rows(example.shape, parts, generator, sequence_length):
+        rows = to_device(example.device, chosen.ravel())
         yield samples._make(
-            _mapped(_select, each, rows[: len(chosen)] if name == "memory" else rows)
+            _mapped(_select, each, rows[: chosen.shape[1]] if name == "memory" else rows)
             for name, each in zip(samples._fields, columns, strict=True)
         )
+
+
+def minibatch_rows(
+    shape: Sequence[int], parts: int, generator: np.random.Generator | None, length: int = 1
+) -> list[np.ndarray]:
+    """Returns each minibatch's places, [length, sequences], among steps [time, envs] in a row."""
+    time, envs = shape[:2]
+    firsts = np.arange(time * envs).reshape(-1, length, envs)[:, 0].ravel()
+    if generator is not None:
+        firsts = firsts[generator.permutation(len(firsts))]
+    return np.array_split(firsts + envs * np.arange(length)[:, None], parts, axis=1)
 
 
 def _select(column: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
