@@ -114,7 +114,10 @@ def _by_rows(matrix: np.ndarray, spare: np.ndarray) -> np.ndarray:
         return matrix
     for row in range(0, len(matrix), LANES):
         for column in range(0, matrix.shape[1], LANES):
-            _turn(matrix, spare, row, column)
+            if row + LANES <= len(matrix) and column + LANES <= matrix.shape[1]:
+                _turn(matrix, spare, row, column)
+            else:
+                _turn_edge(matrix, spare, row, column)
     return spare
 
 
@@ -123,13 +126,13 @@ class _Matrix:
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         array = context.make_array(kind)(context, builder, value)
-        self.shape, self._strides = (
+        self.shape, self.strides = (
             cgutils.unpack_tuple(builder, each) for each in (array.shape, array.strides)
         )
         self._builder, self._start = builder, array.data
 
     def place(self, kind: Any, *index: Any) -> Any:
-        offset = self._builder.add(*map(self._builder.mul, index, self._strides))
+        offset = self._builder.add(*map(self._builder.mul, index, self.strides))
         return cgutils.pointer_add(self._builder, self._start, offset, kind.as_pointer())
 
     def near(self, axis: int, first: Any, offset: int) -> Any:
@@ -194,23 +197,28 @@ def _tile(height: int, width: int, is_full: bool) -> Any:
     return intrinsic(lambda _, left, strip, out, row: (types.void(left, strip, out, row), write))
 
 
-def _write_turn(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    """Copies a square from a matrix whose columns are contiguous to one whose rows are."""
-    source, target = map(functools.partial(_Matrix, context, builder), signature.args[:2], values)
-    (row, column), half = values[2:], LANES // 2
-    lanes = source.lanes(0, row, LANES)
-    lines = [source.load(lanes, row, source.near(1, column, at)) for at in range(LANES)]
-    # n perfect shuffles transpose 2**n lines.
-    for _ in range(int(math.log2(LANES))):
-        lines = [
-            _shuffled(builder, *pair, [start + at // 2 + at % 2 * LANES for at in range(LANES)])
-            for pair in zip(lines[:half], lines[half:], strict=True)
-            for start in (0, half)
-        ]
-    lanes = target.lanes(1, column, LANES)
-    # Backwards, so that the last row is written last by its own line.
-    for at in reversed(range(LANES)):
-        target.store(lines[at], lanes, target.near(0, row, at), column)
+def _turner(is_full: bool) -> Any:
+    """Returns what copies a square from contiguous columns to contiguous rows."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        matrix = functools.partial(_Matrix, context, builder)
+        source, target = map(matrix, signature.args[:2], values)
+        (row, column), half = values[2:], LANES // 2
+        lanes = _every_lane(LANES) if is_full else source.lanes(0, row, LANES)
+        lines = [source.load(lanes, row, source.near(1, column, at)) for at in range(LANES)]
+        # n perfect shuffles transpose 2**n lines.
+        for _ in range(int(math.log2(LANES))):
+            lines = [
+                _shuffled(builder, *pair, [start + at // 2 + at % 2 * LANES for at in range(LANES)])
+                for pair in zip(lines[:half], lines[half:], strict=True)
+                for start in (0, half)
+            ]
+        lanes = _every_lane(LANES) if is_full else target.lanes(1, column, LANES)
+        # Backwards, so that the last row is written last by its own line.
+        for at in reversed(range(LANES)):
+            target.store(lines[at], lanes, target.near(0, row, at), column)
+
+    return intrinsic(lambda _, old, new, row, at: (types.void(old, new, row, at), write))
 
 
 def _every_lane(width: int) -> Any:
@@ -235,6 +243,9 @@ def _write_sparse_row(context: Any, builder: Any, signature: Any, values: Any) -
     left, block, out = map(functools.partial(_Matrix, context, builder), signature.args[:3], values)
     (row, mask, has_sums), width = values[3:], _BLOCK[1]
     lanes, vector = _every_lane(width), ir.VectorType(ir.FloatType(), width)
+    # Known strides spare the inner loop two multiplications.
+    left.strides[1] = block.strides[1] = cgutils.intp_t(FLOAT_BYTES)
+    block.strides[0] = cgutils.intp_t(width * FLOAT_BYTES)
     total, rest = (cgutils.alloca_once_value(builder, each) for each in (vector(None), mask))
     with builder.if_then(has_sums):
         builder.store(out.load(lanes, row, _ZERO), total)
@@ -249,7 +260,7 @@ def _write_sparse_row(context: Any, builder: Any, signature: Any, values: Any) -
 
 
 _wide_tile, _narrow_tile = _tile(*WIDE, is_full=True), _tile(*_NARROW, is_full=False)
-_turn: Any = intrinsic(lambda _, old, new, row, at: (types.void(old, new, row, at), _write_turn))
+_turn, _turn_edge = _turner(is_full=True), _turner(is_full=False)
 _not_zero: Any = intrinsic(lambda _, left, row: (types.int64(left, row), _write_not_zero))
 _copy_row: Any = intrinsic(lambda _, old, new, row: (types.void(old, new, row), _write_copy_row))
 _sparse_row: Any = intrinsic(
