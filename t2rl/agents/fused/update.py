@@ -1,7 +1,6 @@
 """One gradient step of PPO, for an `ActorCritic` of plain `mlp`s."""
 
 import math
-import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -68,13 +67,15 @@ class FusedUpdate:
     ) -> Iterator[Minibatch]:
         """Yields one pass over the `samples`, with advantages standardised as PPO's own are."""
         shape, choices = samples.values.shape, self._policy.distribution.num_outputs
-        inputs, masks, *others, weights = (
-            None if each is None else each.numpy()
-            for each in operator.attrgetter(*Minibatch._fields)(samples)
-        )
-        weights = ones(shape, np.float32) if weights is None else weights
-        masks = ones((*shape, choices), bool) if masks is None else masks
-        columns = [each.reshape(-1, *each.shape[2:]) for each in (inputs, masks, *others, weights)]
+        defaults = {
+            "action_masks": ones((*shape, choices), bool),
+            "weights": ones(shape, np.float32),
+        }
+        columns = [
+            defaults[name] if (given := getattr(samples, name)) is None else given.numpy()
+            for name in Minibatch._fields
+        ]
+        columns = [each.reshape(-1, *each.shape[2:]) for each in columns]
         for (rows,) in minibatch_rows(shape, parts, shuffler):
             inputs, masks, *others = (each.take(rows, 0) for each in columns)
             batch = Minibatch(inputs, masks.reshape(-1, choices), *(x.ravel() for x in others))
