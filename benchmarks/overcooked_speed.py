@@ -83,7 +83,7 @@ def main(_: list[str]) -> None:
         ratio = min(ours.values()) / peers[name]
         report(f"Slowest rule set over {name}", ratio, at_least=target, unit="times")
     training = _training_rate()
-    report("Self-play training", training, unit=_UNIT)
+    report("Self-play training", training, at_least=50_000, unit=_UNIT)
     ratio = training / peers["overcooked_ai"]
     report("Training over overcooked_ai's stepping", ratio, at_least=10, unit="times")
 
