@@ -57,40 +57,24 @@ def crossq() -> HParams:
 
 @registry.register_hparams
 def sac_mujoco() -> HParams:
-    """MuJoCo's bodies: SAC, with wider networks and larger batches, for 800,000 steps."""
+    """MuJoCo's bodies: SAC, with larger batches and raw observations, for two million steps."""
     return updated(
         sac(),
         model="mlp",
-        hidden_sizes=(256, 256),
-        critic_hidden_sizes=(256, 256),
-        train_steps=800_000,
-        replay_size=800_000,
-        num_envs=10,
+        hidden_sizes=(128, 128),
+        train_steps=2_000_000,
+        replay_size=500_000,
+        num_envs=16,
+        learning_starts=16_000,
         batch_size=256,
-        train_frequency=5,
         learning_rate=1e-3,
+        # With standardised ones, half of HalfCheetah's runs keep a gait that levels off at 6,000.
+        normalize_observations=False,
         # With the noise and the entropy of `sac`, HalfCheetah learns far more slowly.
         noise_persistence=1.0,
         target_entropy=-1.0,
         n_step=1,
         pessimism=0.3,
-    )
-
-
-@registry.register_hparams
-def sac_half_cheetah() -> HParams:
-    """HalfCheetah: `sac_mujoco`, with a shorter horizon, more updates and three starts."""
-    return updated(
-        sac_mujoco(),
-        model="normed_mlp",
-        num_envs=12,
-        train_frequency=3,
-        # No episode ends early, so there is no fall to foresee or to be wary of.
-        discount=0.98,
-        pessimism=0.0,
-        # An early gait lasts, and one that levels off at 6,000 shows only after 100,000 steps.
-        num_starts=3,
-        start_steps=132_000,
     )
 
 

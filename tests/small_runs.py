@@ -33,7 +33,7 @@ RUNS = {
     ),
     "dqn": ("cart_pole", f"dqn,{_CONTROL},replay_size=200,learning_starts=100,batch_size=8", 4800),
     "sac": ("pendulum", f"sac,{_TWINS}", 480),
-    "td3": ("pendulum", f"td3,{_TWINS},num_starts=2,start_steps=100", 480),
+    "td3": ("pendulum", f"td3,{_TWINS}", 480),
     "crossq": ("pendulum", f"crossq,{_TWINS}", 480),
     "pqn": ("cart_pole", f"pqn,{_CONTROL},rollout_steps=16,num_epochs=1", 6400),
     "fcp": ("overcooked_simple_fcp", f"{_KITCHEN},{_PARTNERS}", 3200),

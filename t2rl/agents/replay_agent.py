@@ -15,18 +15,15 @@ from t2rl.agents.parts import (
     Replay,
     RewardHParams,
     RewardStatistics,
-    TargetNetwork,
     Transition,
     Transitions,
 )
 from t2rl.agents.parts.acceleration import in_run_precision
 from t2rl.agents.parts.collector import Explore
 from t2rl.agents.parts.hindsight import HindsightReplay, require_goals
-from t2rl.agents.parts.starts import Starts, StartsHParams
 from t2rl.env_problem import EnvProblem
 from t2rl.envs import trees
 from t2rl.envs.batched import Step
-from t2rl.errors import UsageError
 from t2rl.evaluation import Mean, Metrics
 from t2rl.hparams import Group, HParamGroup, hparam
 from t2rl.optimizers import Optimization, OptimizerHParams
@@ -199,7 +196,7 @@ class TwinCriticAgent(ReplayAgent):
         is_actor_random: Whether that update takes noise, as the critics' does.
     """
 
-    hparam_groups: ClassVar[tuple[Group, ...]] = (ActorHParams, OptimizerHParams, StartsHParams)
+    hparam_groups: ClassVar[tuple[Group, ...]] = (ActorHParams, OptimizerHParams)
     actor_figures: ClassVar[tuple[str, ...]] = ("actor_loss",)
     is_actor_random: ClassVar[bool] = False
 
@@ -207,15 +204,6 @@ class TwinCriticAgent(ReplayAgent):
     _critic_loss: Callable[..., tuple[torch.Tensor, torch.Tensor]]
     _actor_loss: Callable[..., tuple[torch.Tensor, torch.Tensor]]
     _explore: Callable[..., torch.Tensor]
-
-    @classmethod
-    def check_fit(cls, problem: Any, model: Model) -> None:
-        super().check_fit(problem, model)
-        read = problem.context.read
-        if read(StartsHParams).num_starts > 1 and not read(ReplayHParams).save_replay:
-            raise UsageError(
-                "The best start keeps its replay. Set save_replay=true or num_starts=1."
-            )
 
     def __init__(
         self, problem: EnvProblem, policy: Any, train_steps: int, *with_actor: torch.Tensor
@@ -228,7 +216,7 @@ class TwinCriticAgent(ReplayAgent):
             for each in ([*policy.network.parameters(), *with_actor], policy.critics.parameters())
         )
         self.noise = PinkNoise(self.collector, self.actor_hparams.noise_persistence)
-        self.updates, self.starts = 0, Starts(read(StartsHParams), self.collector)
+        self.updates = 0
         self._actor = in_run_precision(policy.network.__call__, self.context)
         self._critics = in_run_precision(policy.critics.__call__, self.context)
         self._loss_of_critics = self.compiled(self._critic_loss)
@@ -236,15 +224,7 @@ class TwinCriticAgent(ReplayAgent):
         self._update_critics = self.graphed(self._descend_critics)
         self._update_actor = self.graphed(self._descend_actor)
 
-    @property
-    def is_learning(self) -> bool:
-        return self.step >= self.starts.began + self.replay_hparams.learning_starts
-
     def advance(self) -> Metrics:
-        # The optimisers' moments stay, since they soon fade and CUDA graphs hold their memory.
-        targets = [each for each in vars(self).values() if isinstance(each, TargetNetwork)]
-        if self.starts.before_turn([self.policy, self.replay, self.rewards, *targets]):
-            self.learning_starts = self.step + self.replay_hparams.learning_starts
         self.actor_optimization.schedule(*self.turn())
         learning_rate = self.critic_optimization.schedule(*self.turn())
         of_critics, of_actor = [], []
@@ -254,10 +234,8 @@ class TwinCriticAgent(ReplayAgent):
             if self.updates % self.actor_hparams.actor_delay == 0:
                 noise = [self.noise.white(batch.returns)] if self.is_actor_random else []
                 of_actor.append(self._update_actor(batch, *noise))
-        played = self.collector.metrics()
-        self.starts.note(played["return"])
         return {
-            **played,
+            **self.collector.metrics(),
             **averaged(of_critics, "critic_loss", "action_value"),
             **averaged(of_actor, *self.actor_figures),
             "learning_rate": learning_rate,

@@ -92,7 +92,7 @@ class Collector:
         # It keeps every name so far, since their number is limited.
         self._infos: dict[str, list[np.ndarray]] = {}
         try:
-            self.reset()
+            self._reset()
         except BaseException:
             self.env.close()
             raise
@@ -141,22 +141,6 @@ class Collector:
             )
             outputs, _ = self.unroll(inputs, memories[0], starts, waiting)
         return rollout._replace(outputs=outputs.reshape(rollout.outputs.shape))
-
-    def reset(self) -> None:
-        """Abandons the episodes in progress, and begins new ones."""
-        purpose = ranks.own(f"training from {self.steps}")
-        self.latest = self.env.reset(self._problem.context.seed_for(purpose))
-        checks.check_step(self.env, self.latest, self._problem.name, self.steps)
-        if (self.latest.waiting is not None) != self._problem.takes_turns:
-            raise UsageError(
-                f"The steps of {self._problem.name} must give `waiting` if, and only if, the "
-                "problem sets takes_turns = True."
-            )
-        self._memory, self._is_fresh = self.policy.blank_memory(self.env.num_envs), True
-        self._no_starts = self._memory.new_zeros(self.env.num_envs, dtype=torch.bool)
-        # The return and the length so far.
-        self._episodes = np.zeros((2, self.env.num_envs))
-        self._returns = DeferredSum(self._episodes[0])
 
     def steps_left(self) -> int:
         """Returns how many more times the batch must step to end the run."""
@@ -216,10 +200,25 @@ class Collector:
             self._is_fresh = state["is_fresh"]
         else:
             console.say("This environment cannot restore its state, so its episodes restart.")
-            self.reset()
+            self._reset()
 
     def close(self) -> None:
         self.env.close()
+
+    def _reset(self) -> None:
+        purpose = ranks.own(f"training from {self.steps}")
+        self.latest = self.env.reset(self._problem.context.seed_for(purpose))
+        checks.check_step(self.env, self.latest, self._problem.name, self.steps)
+        if (self.latest.waiting is not None) != self._problem.takes_turns:
+            raise UsageError(
+                f"The steps of {self._problem.name} must give `waiting` if, and only if, the "
+                "problem sets takes_turns = True."
+            )
+        self._memory, self._is_fresh = self.policy.blank_memory(self.env.num_envs), True
+        self._no_starts = self._memory.new_zeros(self.env.num_envs, dtype=torch.bool)
+        # The return and the length so far.
+        self._episodes = np.zeros((2, self.env.num_envs))
+        self._returns = DeferredSum(self._episodes[0])
 
     def _act(self, observations: Tensors, explore: Explore) -> tuple[torch.Tensor, torch.Tensor]:
         """Steps the batch. Returns the policy's outputs and its actions."""

@@ -172,7 +172,6 @@ class Replay:
             own = self._slots[name]
             own[: len(array)] = torch.from_numpy(array) if torch.is_tensor(own) else array
         self._newest_slot, self._has_masks = state["newest_slot"].copy(), state["has_masks"]
-        self._can_sample = False
         self._has_absences = bool(self._slots["absent"].any())
         self._has_own_ends = bool(self._slots["cut"].any() or self._slots["done"].any())
 
