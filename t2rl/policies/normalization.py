@@ -68,7 +68,7 @@ class RunningMoments(torch.nn.Module):
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         """Returns `values` in standard deviations from the mean, within 10 of zero."""
-        standard = (values - self.mean) * (self.variance + self.epsilon).rsqrt()
+        standard = (values.to(self.mean.dtype) - self.mean) * (self.variance + self.epsilon).rsqrt()
         return standard.clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS)
 
 

@@ -96,6 +96,7 @@ class NormalizationTest(absltest.TestCase):
         self.assertEqual(prepared(spaces.Discrete(3, start=1), T([2])), [[0, 1, 0]])
         self.assertEqual(prepared(spaces.Box(0, 255, (2,), np.uint8), T([[0, 255]])), [[0, 1]])
         self.assertEqual(prepared(spaces.Box(0, 9, ()), T([2.0, 6.0])), [[-1], [1]])
+        self.assertEqual(prepared(spaces.Box(0, 1, (1,), bool), T([[False], [True]])), [[-1], [1]])
 
     def test_absent_agents_leave_the_moments_alone(self):
         moments = RunningMoments((1,))
