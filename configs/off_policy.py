@@ -81,7 +81,7 @@ def sac_mujoco() -> HParams:
 @registry.register_hparams
 def sac_box2d() -> HParams:
     """LunarLander and BipedalWalker: `sac_mujoco`, for 500,000 steps."""
-    return updated(sac_mujoco(), train_steps=500_000, replay_size=500_000)
+    return updated(sac_mujoco(), train_steps=500_000)
 
 
 @registry.register_hparams

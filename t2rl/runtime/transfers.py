@@ -38,7 +38,8 @@ def to_host(value: Any) -> Any:
 
 
 def gumbel_noise(like: torch.Tensor, generator: np.random.Generator) -> torch.Tensor:
-    if like.is_cpu or like.numel() < _LEAST_NOISE_DRAWN_ON_DEVICE:
+    """Returns noise for outputs that are on a device."""
+    if like.numel() < _LEAST_NOISE_DRAWN_ON_DEVICE:
         return to_device(like.device, generator.gumbel(size=like.shape).astype(np.float32))
     own = torch.Generator(like.device).manual_seed(int(generator.integers(2**62)))
     # A wait of exactly 0 would be infinite noise, which no mask could outweigh.

@@ -45,6 +45,14 @@ class FusedTest(parameterized.TestCase):
         torch.testing.assert_close(*(x.policy.state_dict() for x in (ours, plain)))
         torch.testing.assert_close(ours._update.actor(batch.inputs), plain.policy(batch.inputs))
 
+    def test_acting_follows_moments_that_are_replaced(self):
+        agent = agent_of("pendulum", SMALL)
+        agent.advance()
+        moments = agent.policy.inputs.moments
+        moments.mean = moments.mean + 1
+        rollout = agent.collector.rollout(7)
+        torch.testing.assert_close(rollout.outputs, rollout.apply(agent.policy))
+
     def test_tanh_is_within_rounding_and_keeps_a_nan(self):
         inputs = np.float32([*np.linspace(-12, 12, 10_001), np.inf, -1e30, np.nan])
         values = inputs.copy()

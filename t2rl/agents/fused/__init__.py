@@ -1,5 +1,6 @@
 """Acting and updates for the built-in models on a CPU, with gradients worked out by hand."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -72,5 +73,5 @@ def act_with(network: Callable[[np.ndarray], torch.Tensor], collector: Collector
     # Imported late, since it loads numba.
     from t2rl.agents.fused.layers import inputs_of
 
-    collector.inputs = inputs_of(collector.policy)
+    collector.inputs = functools.partial(inputs_of, collector.policy)
     collector.unroll = lambda inputs, memory, *_: (network(inputs), memory)

@@ -21,6 +21,9 @@ _ZERO, _ONE, _EPSILON = map(np.float32, [0, 1, 1e-5])
 # Stands in for masks and weights that are not given. Kernels only read it.
 ones = functools.lru_cache(8)(np.ones)
 
+# A run that diverges is stopped by its loss, with a message of its own.
+quietly = np.errstate(all="ignore")
+
 _Step = Callable[[], object]
 
 
@@ -151,20 +154,16 @@ class FusedLayers:
         torch._foreach_lerp_(self._memories.tensors, source._memories.tensors, rate)
 
 
-def inputs_of(policy: ActingPolicy) -> Callable[[Any], np.ndarray]:
-    """Returns a quicker form of the policy's `inputs`, that gives an array."""
+def inputs_of(policy: ActingPolicy, observations: Any) -> np.ndarray:
+    """Does what the policy's `inputs` do, more quickly, and gives an array."""
     inputs = policy.inputs
     if not (isinstance(inputs, ArrayInputs) and (moments := inputs.moments) is not None):
-        return lambda observations: inputs(observations).numpy()
+        return inputs(observations).numpy()
     mean, variance, epsilon = (x.numpy() for x in (moments.mean, moments.variance, moments.epsilon))
-
-    def standardized(observations: torch.Tensor) -> np.ndarray:
-        rows = observations.numpy().reshape(-1, mean.size).astype(mean.dtype, copy=False)
-        standard = np.empty(rows.shape, np.float32)
-        _standardize(rows, mean.ravel(), (variance + epsilon).ravel(), standard)
-        return standard.reshape(*observations.shape[:2], -1)
-
-    return standardized
+    rows = observations.numpy().reshape(-1, mean.size).astype(mean.dtype, copy=False)
+    standard = np.empty(rows.shape, np.float32)
+    _standardize(rows, mean.ravel(), (variance + epsilon).ravel(), standard)
+    return standard.reshape(*observations.shape[:2], -1)
 
 
 def flat(tensor: torch.Tensor) -> np.ndarray:

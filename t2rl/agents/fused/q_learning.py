@@ -1,12 +1,13 @@
 """The updates of DQN and PQN, with gradients worked out by hand. Tests hold them to autograd."""
 
+import functools
 from typing import Any
 
 import numpy as np
 import torch
 
 from t2rl.agents.fused import value_kernels
-from t2rl.agents.fused.layers import FusedLayers, descend, flat, inputs_of, ones
+from t2rl.agents.fused.layers import FusedLayers, descend, flat, inputs_of, ones, quietly
 from t2rl.agents.parts import Transitions
 from t2rl.models.mlp import MLPHParams
 from t2rl.optimizers import Optimization
@@ -71,14 +72,14 @@ class FusedDQN:
     """Does what the `agent`'s `_descend` does."""
 
     def __init__(self, agent: Any) -> None:
-        self._inputs, self._optimization = inputs_of(agent.policy), agent.optimization
-        self._hparams = agent.hparams
+        self._inputs = functools.partial(inputs_of, agent.policy)
+        self._optimization, self._hparams = agent.optimization, agent.hparams
         self.online, self._target = (
             FusedQ(each.network, agent.policy.copies, agent.context)
             for each in (agent.policy, agent.target)
         )
 
-    @np.errstate(all="ignore")
+    @quietly
     def __call__(self, batch: Transitions) -> torch.Tensor:
         after = self._inputs(batch.next_observations)
         judge = self.online if self._hparams.double_q else self._target

@@ -79,7 +79,7 @@ def _is_sparse(left: np.ndarray, columns: int) -> bool:
 
 @register_jitable
 def _skipping_zeros(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """Adds the other terms in the order that `_densely` does, so the results are the same."""
+    """Adds the other terms in the order that `_densely` does, so finite results are the same."""
     (rows, depth), (height, width) = left.shape, _BLOCK
     turned, copied = _aligned(rows, height), _aligned(height, width)
     masks = np.empty(rows, np.int64)

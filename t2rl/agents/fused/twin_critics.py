@@ -3,18 +3,16 @@
 Each takes the step that its agent's method of the same name would, and tests hold it to that.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 import torch
 
 from t2rl.agents.fused import value_kernels
-from t2rl.agents.fused.layers import FusedLayers, Memories, descend, flat, inputs_of
+from t2rl.agents.fused.layers import FusedLayers, Memories, descend, flat, inputs_of, quietly
 from t2rl.agents.parts import Transitions
 from t2rl.models.mlp import MLPHParams
-
-# A run that diverges is stopped by its loss, with a message of its own.
-_quietly = np.errstate(all="ignore")
 
 
 class _Updates:
@@ -24,12 +22,15 @@ class _Updates:
         self._policy = policy = agent.policy
         self._of_actor, self._of_critics = agent.actor_optimization, agent.critic_optimization
         self._copies, self._hparams = policy.copies, agent.critic_hparams
-        self._inputs = inputs_of(policy)
+        self._inputs = functools.partial(inputs_of, policy)
         self._activation = agent.context.read(MLPHParams).activation
         self.actor = FusedLayers.of_network(policy.network, policy.copies, self._activation)
         self.critics, self.target_critics = (
             FusedLayers.of_critics(each, policy.copies) for each in (policy.critics, target_critics)
         )
+
+    def act(self, inputs: Any) -> torch.Tensor:
+        return self.actor(inputs)
 
     def _later_values(self, after: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Returns what the target critics make of the next `actions`, for each sample."""
@@ -64,10 +65,7 @@ class FusedSAC(_Updates):
         own.grad, self._memories = torch.zeros_like(own), Memories([own])
         self._log_temperature, self._of_log_temperature = own.detach().numpy(), own.grad.numpy()
 
-    def act(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self.actor(inputs)
-
-    @_quietly
+    @quietly
     def descend_critics(self, batch: Transitions, noise: torch.Tensor) -> torch.Tensor:
         self._memories.keep()
         after = self._inputs(batch.next_observations)
@@ -76,7 +74,7 @@ class FusedSAC(_Updates):
         costs = (log_probs * np.exp(self._log_temperature.T)).ravel()
         return self._fit_critics(batch, self._later_values(after, actions) - costs)
 
-    @_quietly
+    @quietly
     def descend_actor(self, batch: Transitions, noise: torch.Tensor) -> torch.Tensor:
         inputs, weights = self._inputs(batch.observations), flat(batch.weights)
         actions, log_probs = self._sample(inputs, noise)
@@ -115,17 +113,17 @@ class FusedTD3(_Updates):
             agent.target_actor.network, self._copies, self._activation
         )
 
-    def act(self, inputs: torch.Tensor) -> torch.Tensor:
+    def act(self, inputs: Any) -> torch.Tensor:
         return self.actor(inputs).tanh_()
 
-    @_quietly
+    @quietly
     def descend_critics(self, batch: Transitions, noise: torch.Tensor) -> torch.Tensor:
         after, limit = self._inputs(batch.next_observations), self._smoothing.target_noise_clip
         offsets = (noise.numpy() * self._smoothing.target_noise).clip(-limit, limit)
         actions = (np.tanh(self.target_actor.forward(after)[0]) + offsets).clip(-1, 1)
         return self._fit_critics(batch, self._later_values(after, actions))
 
-    @_quietly
+    @quietly
     def descend_actor(self, batch: Transitions) -> torch.Tensor:
         inputs, weights = self._inputs(batch.observations), batch.weights.numpy()
         outputs = self.actor.forward(inputs)[0]

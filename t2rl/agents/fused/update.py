@@ -71,7 +71,7 @@ class FusedUpdate:
             "action_masks": ones((*shape, choices), bool),
             "weights": ones(shape, np.float32),
         }
-        columns = [
+        columns: list[Any] = [
             defaults[name] if (given := getattr(samples, name)) is None else given.numpy()
             for name in Minibatch._fields
         ]
