@@ -1,5 +1,6 @@
 """Finds the package that an environment comes from, or says how to install it."""
 
+import functools
 import importlib
 import importlib.metadata
 import importlib.util
@@ -13,6 +14,7 @@ import gymnasium
 from gymnasium.envs import registration
 
 from t2rl.errors import UsageError, suggest
+from t2rl.io import console
 
 _EXTRA_OF_MODULE = {
     "Box2D": "box2d",
@@ -80,7 +82,16 @@ def make(spec: registration.EnvSpec, /, **options: Any) -> gymnasium.Env:
         joints = {name: int(value) for name, value in mujoco.mjtJoint.__members__.items()}
         mended = vars(mujoco) | {"mjtJoint": types.SimpleNamespace(**joints)}
         utilities.mujoco = types.SimpleNamespace(**mended)
+    elif str(spec.entry_point).startswith("gymnasium.envs.mujoco."):
+        # It would repeat a warning for each copy, also in a file in the working directory.
+        mujoco = importlib.import_module("mujoco")
+        mujoco.set_mju_user_warning(mujoco.get_mju_user_warning() or _warn_once)
     return gymnasium.make(spec, **options)
+
+
+@functools.lru_cache
+def _warn_once(message: str) -> None:
+    console.warn(f"MuJoCo: {message}")
 
 
 def _versioned(env_id: str) -> str:

@@ -27,6 +27,15 @@ class HeadlessTest(support.TestCase):
             self.skipTest("This machine has neither OSMesa nor EGL.")
         self.assertIn("image/gif", report)
 
+    def test_a_warning_is_not_repeated_for_each_copy(self):
+        pytest.importorskip("mujoco")
+        folder = self.scratch()
+        flags = ["--problem=gym:HalfCheetah-v5", "--hparams=sac,eval_episodes=3,eval_max_steps=3"]
+        finished = support.run(support.TRAINER, *flags, "--train_steps=8", cwd=folder)
+        self.assertEqual(finished.returncode, 0, finished.stderr)
+        self.assertLessEqual(finished.stderr.count("settotalmass"), 1)
+        self.assertEqual([each.name for each in folder.iterdir()], ["runs"])
+
     def test_without_a_backend_the_run_ends_well_and_names_the_cure(self):
         said, report = self.trained(MUJOCO_GL="glfw")
         self.assertIn("apt install libosmesa6", said)
