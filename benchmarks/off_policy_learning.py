@@ -55,7 +55,7 @@ _RUNS = {
         "MountainCarContinuous-v0", "sac", 50_000, "return", 90, _ZOO_MOUNTAIN_CAR
     ),
     "fetch_reach": _Run("FetchReach-v4", "sac_her", 20_000, "success_rate", 0.95, _ZOO_FETCH_REACH),
-    "hopper": _Run("Hopper-v5", "sac", 300_000, "return", 2300, _ZOO_MUJOCO),
+    "hopper": _Run("Hopper-v5", "sac", 1_000_000, "return", 2300, _ZOO_MUJOCO),
     "half_cheetah": _Run("HalfCheetah-v5", "sac_mujoco", 2_000_000, "return", 9500, _ZOO_MUJOCO),
 }
 

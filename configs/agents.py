@@ -94,7 +94,7 @@ def dqn() -> HParams:
         reward_scale=0.1,
         replay_size=200_000,
         batch_size=256,
-        train_frequency=64,
+        train_frequency=32,
         target_update_interval=1920,
         double_q=True,
         dueling=True,

@@ -76,4 +76,4 @@ def ppo_box2d() -> HParams:
 def dqn_mountain_car() -> HParams:
     """MountainCar: DQN, tuned."""
     # Pushes that change at each step cancel out, and never reach the flag.
-    return updated(dqn(), exploration_repeat=16, epsilon_end=0.1)
+    return updated(dqn(), exploration_repeat=16, epsilon_end=0.1, train_frequency=64)
