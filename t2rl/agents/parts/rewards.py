@@ -62,7 +62,9 @@ class RewardStatistics:
         r, w = (x.ravel() if present is None else x[present] for x in (rewards, losses))
         r = r.astype(np.float64)
         sizes = np.log(abs(r[r != 0]))
-        sums = np.array([len(r), r.sum(), w.sum(), r @ r, r @ w, w @ w, len(sizes), sizes.sum()])
+        # Not by `@`, after which NumPy's BLAS threads would spin on the other cores.
+        products = (r * r).sum(), (r * w).sum(), (w * w).sum()
+        sums = np.array([len(r), r.sum(), w.sum(), *products, len(sizes), sizes.sum()])
         ranks.average([torch.from_numpy(sums)])
         self._sums += sums
 
