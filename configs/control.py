@@ -69,7 +69,8 @@ def ppo_pendulum() -> HParams:
 def ppo_box2d() -> HParams:
     """Box2D: PPO, tuned on LunarLander."""
     # With a shorter horizon, the lander hovers for long before it learns to come to rest.
-    return updated(ppo(), train_steps=400_000, discount=0.999, gae_lambda=0.98, entropy_weight=0.01)
+    horizon = {"discount": 0.999, "gae_lambda": 0.98}
+    return updated(ppo(), train_steps=1_000_000, entropy_weight=0.01, **horizon)
 
 
 @registry.register_hparams
