@@ -1,11 +1,11 @@
 """What several seeds cost: in sweeps, start-up included, and as one stacked network."""
 
 import tempfile
-import time
 
 import torch
 from absl import app, flags
 
+from benchmarks.agents import seconds_to
 from benchmarks.commands import timed
 from benchmarks.reporting import report
 from t2rl.problems.overcooked.training.cohort import Cohort
@@ -35,10 +35,7 @@ def _stack_seconds(runs: int) -> float:
     values = problem.context.read(CohortHParams).partner_values()
     cohort = Cohort(problem.layout, values, runs=runs, steps=10**7, seed=0, device="cpu")
     cohort.advance()
-    last, started = cohort.step + runs * _STEPS_OF_A_PARTNER, time.process_time()
-    while cohort.step < last:
-        cohort.advance()
-    return time.process_time() - started
+    return seconds_to(cohort, cohort.step + runs * _STEPS_OF_A_PARTNER)
 
 
 def main(_: list[str]) -> None:

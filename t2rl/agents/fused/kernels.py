@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from t2rl.policies.distributions import LOG_ROOT_TWO_PI
 from t2rl.runtime.jit import compiled
 
 NONE, RELU, TANH = range(3)
@@ -19,7 +20,6 @@ _ZERO, _ONE, _FLAT_BEYOND = map(np.float32, [0, 1, 9])
 # A rational fit of tanh, within 3e-8 up to 9. Unlike libm's, it is vectorised.
 _P1, _P2, _P3, _P4 = map(np.float32, [0.1338030546, 3.494743907e-3, 2.059584215e-5, 1.333771461e-8])
 _Q1, _Q2, _Q3, _Q4 = map(np.float32, [0.4671362289, 0.0258737372, 3.284280756e-4, 7.769319598e-7])
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _FORBIDDEN = np.float32(-1e30)
 
 
@@ -151,7 +151,7 @@ def gaussian_loss(
             of_log_stds[copy, at] = 0
         for row in range(rows):
             sample, means, slopes = row * copies + copy, outputs[copy, row], gradients[copy, row]
-            log_prob, weight = -count * _LOG_ROOT_TWO_PI, weights[sample]
+            log_prob, weight = -count * LOG_ROOT_TWO_PI, weights[sample]
             for at in range(count):
                 slopes[at] = np.exp(-log_stds[copy, at])
                 log_prob -= ((actions[sample, at] - means[at]) * slopes[at]) ** 2 / 2
